@@ -3,7 +3,17 @@
 from typing import Literal
 
 PartialReason = Literal[
-    "interrupted", "auth_failed", "cost_ceiling", "provider_error", "sandbox_error", "not_recorded", "missing_shard"
+    "interrupted",
+    "auth_failed",
+    "cost_ceiling",
+    "provider_error",
+    "sandbox_error",
+    "not_recorded",
+    "missing_shard",
+    "deadline",
+    "machine_overloaded",
+    "judge_refused",
+    "internal_error",
 ]
 
 

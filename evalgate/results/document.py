@@ -70,6 +70,19 @@ class CreatedFile(Part):
     preview: str | None = None
 
 
+class PluginFault(Part):
+    """A hook or an MCP server of the plugin that did not work in a run."""
+
+    # "hook_not_started" means that its program is missing or cannot be executed.
+    kind: Literal["hook_not_started", "hook_crashed", "hook_timed_out", "server_not_started"]
+    # A hook's event and matcher, such as "PreToolUse:Bash", or a server's name.
+    name: str
+    exit_code: int | None = None
+    # The end of its error output.
+    stderr: str = ""
+    fix: str | None = None
+
+
 class Run(Part):
     nullable = ("score", "error")
 
@@ -109,6 +122,7 @@ class Run(Part):
     tool_calls: int = 0
     failed_tool_calls: int = 0
     refused_hosts: list[str] = []
+    plugin_faults: list[PluginFault] = []
     transcript: list[Step] = []
     files: list[CreatedFile] = []
 
@@ -224,9 +238,13 @@ class CaseResult(Part):
     threshold: float = 1.0
     min_delta: float | None = None
     must_not_trigger: bool = False
-    # The plugin has a skill, command or agent that could fire.
+    # A hook that cannot start is reported, but does not fail the case.
+    allow_hook_failures: bool = False
+    # The plugin has a skill, command or agent that the model could choose.
     has_skills: bool = False
     grants: list[str] = []
+    # Its runs have network grants or real servers, so their traces may hold private data.
+    reaches_outside: bool = False
     # A digest of the prompt, limits, fixtures, mocks and graders: it changes when the case is edited.
     fingerprint: str | None = None
     confirmation_runs: Arms | None = None

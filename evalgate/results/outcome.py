@@ -19,6 +19,10 @@ _CAUSES: dict[PartialReason, str] = {
     "sandbox_error": "A sandbox failed. See the errors of the unscored runs.",
     "not_recorded": "Some runs have no recording. Run with a credential and --cache use.",
     "missing_shard": "A shard is missing. Run it again, and merge all shards.",
+    "deadline": "The deadline came first. Run again to go on from the recordings, or raise --deadline-minutes.",
+    "machine_overloaded": "The machine was too busy, short of memory or asleep. Run again, or use a larger one.",
+    "judge_refused": "The judge model refused to answer. Reword the criteria or the mock, or change --judge-model.",
+    "internal_error": "evalgate hit a bug of its own. Please report it, with evalgate.log from the results folder.",
 }
 
 

@@ -79,6 +79,7 @@ def describe_case(plan: CasePlan, root: Path, fingerprint: str) -> CaseResult:
         must_not_trigger=case.must_not_trigger,
         has_skills=any(plugin.skills for plugin in case.plugins),
         grants=sorted(plan.grants.allowed),
+        reaches_outside=plan.grants.reach_outside,
         fingerprint=fingerprint,
     )
 
