@@ -11,7 +11,7 @@ from evalgate.suite.components import Components
 from evalgate.suite.files import entries_of, is_folder, read_json_object, real
 from evalgate.suite.model import Plugin, UserOption
 from evalgate.suite.problems import Place, Problems, Unreadable, quoted
-from evalgate.suite.targets import EvalDir, Target
+from evalgate.suite.targets import EvalDir, Target, link_boundary
 
 
 class Plugins:
@@ -57,8 +57,9 @@ class Plugins:
         return [folder for folder in map(real, folders) if folder.is_relative_to(self.target.root)]
 
     def _read(self, folder: Path) -> Plugin:
-        manifest = self._manifest(folder)
-        components = Components(folder, manifest, self.target.root, self.problems)
+        boundary = link_boundary(folder, self.target.root)
+        manifest = self._manifest(folder, boundary)
+        components = Components(folder, manifest, boundary, self.problems)
         components.check_hooks()
         return Plugin(
             name=manifest.get("name") or folder.name,
@@ -70,11 +71,13 @@ class Plugins:
             user_config=_user_options(manifest.get("userConfig")),
             runs_code=components.runs_code,
             dependencies=_dependencies(manifest.get("dependencies")),
-            boundary=self.target.root,
-            withheld=tuple(path for path in self._withheld if path.is_relative_to(folder) and path != folder),
+            boundary=boundary,
+            withheld=tuple(
+                path for path in self._withheld if path.is_relative_to(boundary) and not folder.is_relative_to(path)
+            ),
         )
 
-    def _manifest(self, folder: Path) -> dict[str, Any]:
+    def _manifest(self, folder: Path, boundary: Path) -> dict[str, Any]:
         file = layout.manifest_of(folder)
         if file is None:
             return {}
@@ -83,7 +86,7 @@ class Plugins:
             self.problems.warning(Place(file), message, f"Move it to {layout.MANIFEST}.")
             return {}
         try:
-            manifest = read_json_object(file, self.target.root)
+            manifest = read_json_object(file, boundary)
         except Unreadable as error:
             self.problems.error(Place(file, error.line), f"The plugin does not load. {error}", error.fix)
             return {}

@@ -110,6 +110,18 @@ def _enclosing_plugin(folder: Path) -> Path | None:
     return next(filter(layout.is_plugin, _upwards(folder)), None)
 
 
+def link_boundary(plugin: Path, root: Path) -> Path:
+    """How far a plugin's links may lead: the nearest marketplace or repository around it, and at least `root`."""
+    # A repository of dotfiles must not put the whole home folder within a plugin's reach.
+    home = real(os.path.expanduser("~"))  # noqa: PTH111, Path.home raises for a user without one
+    for folder in _upwards(plugin):
+        if home.is_relative_to(folder):
+            break
+        if (folder / layout.MARKETPLACE).is_file() or (folder / ".git").exists():
+            return folder if root.is_relative_to(folder) else root
+    return root
+
+
 def _eval_dirs_below(root: Path, chosen: str | None) -> Iterator[EvalDir]:
     taken: set[str] = set()
     pending = [(str(root), 0)]

@@ -87,6 +87,30 @@ def test_a_skill_linked_from_outside_is_named(plugin):
     assert_one(plugin.load(), "warning", "skills/far", "Runs do not get it")
 
 
+@pytest.mark.parametrize("marketplace", [True, False])
+def test_parts_may_be_linked_from_the_enclosing_marketplace_or_repository(tree, marketplace):
+    if marketplace:
+        tree.write("market/.claude-plugin/marketplace.json", "{}")
+    tree.plugin("market/p", "demo")
+    tree.case("market/p/evals/a")
+    tree.link("market/p/skills/near", tree.write("market/shared/near/SKILL.md", SKILL).parent)
+    tree.link("market/p/agents/helper.md", tree.write("market/shared/helper.md", SKILL))
+    tree.link("market/p/.mcp.json", tree.write("market/shared/mcp.json", '{"tracker": {}}'))
+    tree.link("market/p/commands/far.md", tree.write("far.md", SKILL))
+    [plugin] = tree.only_case("market/p").plugins
+    assert plugin.boundary == (tree.root / "market" if marketplace else tree.root)
+    assert set(plugin.skills) == {"greet", "near", "helper"} | (set() if marketplace else {"far"})
+    assert plugin.mcp_servers == ("tracker",)
+    assert tree.only_case().plugins[0].boundary == tree.root
+
+
+def test_a_repository_of_dotfiles_is_no_boundary(tree, monkeypatch):
+    monkeypatch.setenv("HOME", str(tree.root))
+    tree.plugin("p", "demo")
+    tree.case("p/evals/a")
+    assert tree.only_case("p").plugins[0].boundary == tree.root / "p"
+
+
 def test_claude_code_says_which_plugins_load_and_runs_none_of_their_code(tree):
     touch = f"touch {tree.root}/ran"
     tree.plugin("good", "same", author="not an object", mcpServers={"s": {"command": "sh", "args": ["-c", touch]}})
