@@ -77,6 +77,7 @@ def describe_case(plan: CasePlan, root: Path, fingerprint: str) -> CaseResult:
         threshold=case.rules.threshold,
         min_delta=case.rules.min_delta,
         must_not_trigger=case.must_not_trigger,
+        allow_hook_failures=case.rules.allow_hook_failures,
         has_skills=any(plugin.skills for plugin in case.plugins),
         grants=sorted(plan.grants.allowed),
         reaches_outside=plan.grants.reach_outside,

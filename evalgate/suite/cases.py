@@ -59,7 +59,7 @@ class CaseBuilder:
             source=_source(definition, graders),
             prompt=definition.prompt,
             graders=specs,
-            rules=Rules(gates.threshold, gates.min_delta, two_arms),
+            rules=Rules(gates.threshold, gates.min_delta, two_arms, gates.allow_hook_failures),
             plugins=plugins,
             mocks=mocks,
             description=options.description or None,

@@ -54,9 +54,9 @@ class Plugin:
     runs_code: bool = False
     # The plugins that it needs beside it, by name.
     dependencies: tuple[str, ...] = ()
-    # How far its links may lead, where that is wider than the plugin: the suite's root.
+    # How far its links may lead: the enclosing marketplace or repository, and at least the suite's root.
     boundary: Path | None = None
-    # Results, recordings and rules that this run's settings put inside it. A sandbox gets none of them.
+    # Results, recordings and rules that this run's settings put within its boundary. A sandbox gets none of them.
     withheld: tuple[Path, ...] = ()
 
 
@@ -106,6 +106,7 @@ class Rules:
     threshold: float = 1.0
     min_delta: float | None = None
     two_arms: bool = True
+    allow_hook_failures: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,6 +28,7 @@ class Gates(Spec):
     min_delta: float | None = Field(default=None, ge=-1, le=1, description="The least Δ. null turns the gate off.")
     ablation: Literal["none", "with-without"] | None = Field(default=None, description="none skips the baseline.")
     must_not_trigger: bool | None = Field(default=None, description="Hold the case only to doing no harm.")
+    allow_hook_failures: bool = Field(default=False, description="Let the case pass although a hook cannot start.")
 
 
 class Rule(Gates):

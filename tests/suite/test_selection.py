@@ -125,3 +125,11 @@ def test_faulty_rules_stop_every_case(cases, text, said):
 def test_a_rule_that_matches_nothing_is_named(cases):
     cases.write("evals/evalgate.yaml", "rules:\n  - {tag: smoek, threshold: 0.5}")
     assert_one(cases.load(), "warning", "evalgate.yaml:2", "Did you mean `smoke`?")
+
+
+def test_hook_failures_are_allowed_for_a_suite_or_by_rule(plugin):
+    plugin.case("evals/a")
+    plugin.case("evals/b")
+    assert [case.rules.allow_hook_failures for case in plugin.load().cases] == [False, False]
+    plugin.write("evals/evalgate.yaml", "allow_hook_failures: true\nrules: [{case: b, allow_hook_failures: false}]")
+    assert [case.rules.allow_hook_failures for case in plugin.load().cases] == [True, False]
