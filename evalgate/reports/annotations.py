@@ -6,6 +6,7 @@ from itertools import chain
 from evalgate.reports import overview
 from evalgate.reports.cases import worst_first
 from evalgate.reports.locations import repository_path
+from evalgate.reports.plugin_faults import summarize_faults
 from evalgate.reports.reasons import explanation, grader_misses
 from evalgate.reports.workflow_commands import command
 from evalgate.results.document import CaseResult, ProblemInfo, ResultDocument, SuiteInfo
@@ -24,14 +25,18 @@ class Annotation:
 
 
 def render_annotations(document: ResultDocument) -> str:
-    failed = [case for case in worst_first(document.cases) if case.verdict.status == "failed"]
-    gates = [Annotation("Failed gate", failure.message) for failure in overview.suite_gates(document)]
+    failed = [case for case in worst_first(document.cases) if _needs_its_own(case)]
+    faults = summarize_faults(document)
+    gates = [Annotation("Hook could not start", fault.text) for fault in faults if fault.fails_a_case]
+    gates += [Annotation("Failed gate", failure.message) for failure in overview.suite_gates(document)]
     gates += map(_of_case, failed)
     errors = [_of_problem(problem) for problem in overview.load_errors(document)]
-    warnings = [_of_problem(problem) for problem in document.problems if problem.severity == "warning"]
-    # Gates that --report-only forgave must not look like the cause of a red check.
+    warnings = [Annotation("Hook or server did not work", fault.text) for fault in faults if not fault.fails_a_case]
+    warnings += map(_of_problem, overview.problems(document, "warning"))
+    # Gates that --report-only forgave must not look like the cause of a red check. They follow the first warnings,
+    # so that neither kind crowds the other out.
     if document.verdict.exit_code == 0:
-        warnings = gates + warnings
+        warnings[MOST_PER_LEVEL // 2 : MOST_PER_LEVEL // 2] = gates
     else:
         errors += gates
     if document.partial:
@@ -40,6 +45,11 @@ def render_annotations(document: ResultDocument) -> str:
         listed.insert(0, Annotation(overview.verdict_word(document), overview.partial_notice(document)))
     lines = chain(_commands("error", errors, document.suite), _commands("warning", warnings, document.suite))
     return "".join(f"{line}\n" for line in lines)
+
+
+def _needs_its_own(case: CaseResult) -> bool:
+    """A hook that could not start has one annotation for all of its cases."""
+    return case.verdict.status == "failed" and any(each.gate != "hook_not_started" for each in case.verdict.failures)
 
 
 def _of_case(case: CaseResult) -> Annotation:

@@ -7,6 +7,7 @@ from evalgate.errors import PartialReason
 from evalgate.reports import figures
 from evalgate.results.document import Arm, CaseResult, Run
 from evalgate.results.scores import case_runs
+from evalgate.results.wording import FAULT_WORDS
 from evalgate.text import count
 
 PARTIAL_REASONS: dict[PartialReason, str] = {
@@ -17,6 +18,10 @@ PARTIAL_REASONS: dict[PartialReason, str] = {
     "sandbox_error": "sandbox error",
     "not_recorded": "no recording",
     "missing_shard": "missing shard",
+    "deadline": "deadline reached",
+    "machine_overloaded": "machine overloaded",
+    "judge_refused": "the judge refused",
+    "internal_error": "a bug in evalgate",
 }
 CHANGES = {
     "unchanged": "unchanged",
@@ -42,8 +47,8 @@ def needs_attention(case: CaseResult) -> bool:
 
 
 def is_shaky(case: CaseResult) -> bool:
-    """It passed, but on a run that was cut short."""
-    return case.verdict.status == "passed" and any(ending(run) for run in case.arms.with_)
+    """It passed, but on a run that was cut short, or in which a hook or a server did not work."""
+    return case.verdict.status == "passed" and any(ending(run) or run.plugin_faults for run in arm_runs(case, "with"))
 
 
 def arm_runs(case: CaseResult, arm: Arm) -> list[Run]:
@@ -72,7 +77,7 @@ def flags(case: CaseResult) -> list[str]:
     if case.verdict.status == "skipped":
         return ["skipped"]
     graded = [run for run in case.arms.with_ if run.status == "graded"]
-    return [*_missing(case), *_steadiness(case, graded), *_firing(case, graded), *_mishaps(case)]
+    return [*_missing(case), *_faults(case), *_steadiness(case, graded), *_firing(case, graded), *_mishaps(case)]
 
 
 def _missing(case: CaseResult) -> Iterator[str]:
@@ -83,6 +88,13 @@ def _missing(case: CaseResult) -> Iterator[str]:
         yield f"{len(unscored)}/{len(runs)} runs {'not evaluated' if unrecorded else 'unscored'}"
     if unstarted := sum(run.status == "failed_to_start" for run in runs):
         yield f"{unstarted}/{len(runs)} runs failed to start"
+
+
+def _faults(case: CaseResult) -> Iterator[str]:
+    runs = arm_runs(case, "with")
+    for kind, (noun, happened) in FAULT_WORDS.items():
+        if times := sum(any(fault.kind == kind for fault in run.plugin_faults) for run in runs):
+            yield f"{noun} {happened} {times}/{len(runs)}"
 
 
 def _steadiness(case: CaseResult, graded: list[Run]) -> Iterator[str]:

@@ -34,6 +34,11 @@ def code(value: str, limit: int = 80) -> Markdown:
     return Markdown(f"<code>{_escape(one_line(value, limit))}</code>")
 
 
+def output(lines: list[str]) -> Markdown:
+    """A program's output as a block, written on one line so that it stays within a list item."""
+    return Markdown(f"<pre>{'&#10;'.join(_escape(one_line(line, 300)) for line in lines)}</pre>")
+
+
 def cell(value: str, remark: str) -> Markdown:
     """A table cell with a remark in small print beneath."""
     return Markdown(text(value, 80) + (f"<br><sub>{text(remark, 40)}</sub>" if remark else ""))

@@ -7,6 +7,7 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from evalgate.reports import cases, figures, overview
 from evalgate.reports.locations import repository_path
+from evalgate.reports.plugin_faults import FaultSummary, summarize_faults
 from evalgate.reports.problems import problem_lines
 from evalgate.reports.reasons import explanation
 from evalgate.reports.reproduce import reproduce_command
@@ -28,10 +29,15 @@ def render_junit(document: ResultDocument) -> str:
         suite.add_property(figure.label, figure.value)
     for note in overview.caveats(document) + overview.totals(document):
         suite.add_property("note", one_line(note, 600))
-    tests = [*_suite_faults(document), *(_test(document, case) for case in document.cases)]
+    faults = summarize_faults(document)
+    tests = [*_suite_faults(document, faults), *(_test(document, case) for case in document.cases)]
     for test in tests:
         test.classname = name
     suite.add_testcases(tests)
+    warnings = [fault.text for fault in faults if not fault.fails_a_case]
+    warnings += [problem_lines(problem, document.suite.path) for problem in overview.problems(document, "warning")]
+    if warnings:
+        ElementTree.SubElement(suite._elem, "system-err").text = inert("\n".join(warnings))
     report = JUnitXml("evalgate")
     report.add_testsuite(suite)
     report.update_statistics()  # type: ignore[no-untyped-call]
@@ -40,19 +46,21 @@ def render_junit(document: ResultDocument) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{xml}\n'
 
 
-def _suite_faults(document: ResultDocument) -> Iterator[TestCase]:
+def _suite_faults(document: ResultDocument, faults: list[FaultSummary]) -> Iterator[TestCase]:
     """Without these, a reader of the XML would see only green where the check is red."""
     if document.partial:
         yield _fault("complete result", Error, overview.partial_notice(document), document.partial_reason)
     for number, error in enumerate(overview.load_errors(document), 1):
         yield _fault(f"load error {number}", Error, problem_lines(error, document.suite.path), "load_error")
+    for number, fault in enumerate((fault for fault in faults if fault.fails_a_case), 1):
+        yield _fault(f"hook fault {number}", Failure, fault.text, fault.kind, brief=fault.title)
     for failure in overview.suite_gates(document):
         yield _fault(f"suite gate: {failure.gate}", Failure, failure.message, failure.gate)
 
 
-def _fault(name: str, outcome: type[Error | Failure], message: str, kind: str | None) -> TestCase:
+def _fault(name: str, outcome: type[Error | Failure], message: str, kind: str | None, brief: str = "") -> TestCase:
     test = TestCase(name, time=0)
-    result = outcome(one_line(message, 400), kind)
+    result = outcome(one_line(brief or message, 400), kind)
     result.text = inert(message)
     test.result = [result]
     return test
@@ -66,7 +74,7 @@ def _test(document: ResultDocument, case: CaseResult) -> TestCase:
         test.result = [Skipped("skipped")]
     elif cases.needs_attention(case):
         gate = next(iter(case.verdict.failures), None)
-        result = Failure(one_line(gate.message, 400), gate.gate) if gate else Error(_measures(case), "incomplete")
+        result = Failure(one_line(gate.summary, 400), gate.gate) if gate else Error(_measures(case), "incomplete")
         result.text = inert("\n".join(filter(None, [*explanation(case), reproduce_command(document, case)])))
         test.result = [result]
     test.system_out = _measures(case)

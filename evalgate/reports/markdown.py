@@ -10,6 +10,7 @@ from jinja2 import Template
 from evalgate.reports import gfm, overview
 from evalgate.reports.cases import flags, is_shaky, needs_attention, worst_first
 from evalgate.reports.links import Links
+from evalgate.reports.plugin_faults import summarize_faults
 from evalgate.reports.templating import environment
 from evalgate.results.document import CaseResult, ResultDocument
 
@@ -21,6 +22,8 @@ SUMMARY_BYTES = 1024 * 1024
 _JOINERY = 2000
 # With more cases than this, those that passed are folded away.
 _MOST_OPEN_ROWS = 15
+# Further warnings are folded away with the notes.
+_MOST_OPEN_WARNINGS = 5
 
 
 @dataclass
@@ -73,32 +76,38 @@ def _render(document: ResultDocument, links: Links, room: Room, *, with_trend: b
     calm = ranked[len(urgent) :]
     advised = [case for case in ranked if case.verdict.findings and not needs_attention(case)]
     errors = overview.load_errors(document)
-    warnings = [problem for problem in document.problems if problem.severity != "error"]
+    faults, warnings = summarize_faults(document), overview.problems(document, "warning")
 
     head, foot = macros.head(), macros.foot()
     room.left -= SPARE + _JOINERY + room.measure(head + foot)
     # In order of need. A share keeps one long list from crowding out the next.
     gates = room.fill(map(macros.suite_gate, overview.suite_gates(document)), 0.1)
     error_lines = room.fill(map(macros.problem, errors), 0.25 if urgent else 0.8)
+    fault_lines = room.fill(map(macros.fault, faults), 0.4)
+    warning_lines = room.fill(map(macros.problem, warnings[:_MOST_OPEN_WARNINGS]), 0.2)
     urgent_rows = room.fill(map(macros.row, urgent), 0.6)
     folds = room.fill(map(macros.fold, _worth_explaining(urgent[: len(urgent_rows)])), 0.95)
     urgent_rows += room.fill(map(macros.row, urgent[len(urgent_rows) :]))
     trend = room.fill([macros.trend()] if with_trend and len(document.trend) > 1 else [])
     calm_rows = room.fill(map(macros.row, calm if len(urgent_rows) == len(urgent) else []), 0.8)
     advice = room.fill(map(macros.advice, advised), 0.7)
-    warning_lines = room.fill(map(macros.problem, warnings))
+    further = warnings[len(warning_lines) :]
+    notes = further + overview.problems(document, "note")
+    note_lines = room.fill(map(macros.problem, notes))
 
     folded = len(ranked) > _MOST_OPEN_ROWS
     sections = [
         head,
         "".join(gates),
         macros.listing("Load errors", error_lines, len(errors)),
+        macros.listing("Hooks and servers that did not work", fault_lines, len(faults)),
         macros.table(urgent_rows if folded else urgent_rows + calm_rows),
         *folds,
         macros.calm_table(calm_rows, calm) if folded else "",
         macros.left_out(len(ranked) - len(urgent_rows + calm_rows), len(_worth_explaining(urgent)) - len(folds)),
+        macros.listing("Warnings", warning_lines, len(warning_lines)),
+        macros.folded_listing("More warnings and notes" if further else "Notes", note_lines, len(notes)),
         macros.folded_listing("Advice on cases that passed", advice, len(advised)),
-        macros.folded_listing("Warnings and notes", warning_lines, len(warnings)),
         *trend,
         foot,
     ]

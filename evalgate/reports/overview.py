@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from evalgate.reports import figures
 from evalgate.reports.cases import CHANGES, PARTIAL_REASONS
 from evalgate.results.document import GateFailure, ProblemInfo, ResultDocument, Run, SuiteAggregates
-from evalgate.results.scores import all_runs
+from evalgate.results.scores import all_runs, failed_to_start
 from evalgate.text import count
 
 _SOURCES = {"live": "live", "continued": "continued live from a recording", "replayed": "replayed", "reused": "reused"}
@@ -35,7 +35,11 @@ def has_comparison(document: ResultDocument) -> bool:
 
 
 def load_errors(document: ResultDocument) -> list[ProblemInfo]:
-    return [problem for problem in document.problems if problem.severity == "error"]
+    return problems(document, "error")
+
+
+def problems(document: ResultDocument, severity: str) -> list[ProblemInfo]:
+    return [problem for problem in document.problems if problem.severity == severity]
 
 
 def suite_gates(document: ResultDocument) -> list[GateFailure]:
@@ -75,7 +79,16 @@ def headline(document: ResultDocument) -> str:
 
 def means(document: ResultDocument) -> SuiteAggregates:
     """Nothing for a partial result: a mean of the cases that happened to finish would pass for the suite's."""
-    return SuiteAggregates() if document.partial else document.aggregates
+    if document.partial:
+        return SuiteAggregates()
+    # A stored document may hold a mean that counts failed starts as 0.
+    if _unstarted_cases(document):
+        return document.aggregates.model_copy(update={"overall_score": None, "overall_pass_rate": None})
+    return document.aggregates
+
+
+def _unstarted_cases(document: ResultDocument) -> int:
+    return sum(failed_to_start(case.arms.with_) for case in document.cases)
 
 
 def key_figures(document: ResultDocument) -> list[Figure]:
@@ -104,6 +117,8 @@ def caveats(document: ResultDocument) -> list[str]:
     """What changes the meaning of the verdict, so it stands right beside it."""
     suite = document.suite
     found = [partial_notice(document)] if document.partial else []
+    if not document.partial and (unstarted := _unstarted_cases(document)):
+        found.append(f"Runs failed to start in {count(unstarted, 'case')}, so the suite has no score.")
     if suite.scripted:
         found.append("The model was scripted, so these scores and costs say nothing about a real model.")
     if suite.report_only:

@@ -89,7 +89,7 @@ def chief_reason(case: CaseResult) -> str:
 
 def explanation(case: CaseResult) -> list[str]:
     """Everything that is known of why a case did not pass, a line each."""
-    lines = [failure.message for failure in case.verdict.failures] + troubles(case)
+    lines = [failure.summary for failure in case.verdict.failures] + troubles(case)
     for miss in grader_misses(case):
         lines += [f"{miss.name} {miss.tally}", *(f"  {reason}" for reason in miss.reasons[:3])]
     return lines + [finding.message for finding in case.verdict.findings]

@@ -3,6 +3,7 @@
 from rich.cells import cell_len
 
 from evalgate.reports import cases, figures, overview
+from evalgate.reports.plugin_faults import summarize_faults
 from evalgate.reports.problems import problem_lines
 from evalgate.reports.reasons import chief_reason
 from evalgate.results.document import CaseResult, ResultDocument
@@ -18,7 +19,9 @@ def render_table(document: ResultDocument) -> str:
     sections = [
         _rows(document),
         _verdict(document),
-        _listed("Load errors", [problem_lines(error, document.suite.path) for error in overview.load_errors(document)]),
+        _listed("Load errors", _problems(document, "error")),
+        _listed("Hooks and servers that did not work", [fault.text for fault in summarize_faults(document)]),
+        _listed("Warnings", _problems(document, "warning")),
         _listed("Failed gates", _failed_gates(document)),
         _listed("Diagnosis", [_about(case, each.message) for case in document.cases for each in case.verdict.findings]),
         [one_line(line, _LONGEST_LINE) for line in overview.totals(document)],
@@ -76,9 +79,13 @@ def _verdict(document: ResultDocument) -> list[str]:
     return [overview.headline(document), key_figures, *caveats]
 
 
+def _problems(document: ResultDocument, severity: str) -> list[str]:
+    return [problem_lines(problem, document.suite.path) for problem in overview.problems(document, severity)]
+
+
 def _failed_gates(document: ResultDocument) -> list[str]:
     of_suite = [one_line(failure.message, _LONGEST_LINE) for failure in overview.suite_gates(document)]
-    return of_suite + [_about(case, failure.message) for case in document.cases for failure in case.verdict.failures]
+    return of_suite + [_about(case, failure.summary) for case in document.cases for failure in case.verdict.failures]
 
 
 def _about(case: CaseResult, message: str) -> str:

@@ -7,6 +7,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from evalgate import text
 from evalgate.reports import cases, figures, locations, overview, reasons
+from evalgate.reports.plugin_faults import summarize_faults
 from evalgate.reports.reproduce import reproduce_command
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -30,5 +31,6 @@ def environment(*, autoescape: bool, finalize: Callable[[object], object] | None
         reasons=reasons,
         count=text.count,
         reproduce_command=reproduce_command,
+        summarize_faults=summarize_faults,
     )
     return made

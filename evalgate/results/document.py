@@ -86,7 +86,7 @@ class PluginFault(Part):
 class Run(Part):
     nullable = ("score", "error")
 
-    # None when unscored. A run that failed to start scores 0, and its case has no Δ.
+    # None when unscored. A run that failed to start holds 0, as in `claude plugin eval`, but enters no mean.
     score: Score | None = None
     passed: bool = False
     turns: int = 0
@@ -159,7 +159,7 @@ class ArmSummary(Part):
 
 
 class CaseAggregates(Part):
-    """From the planned runs alone, and only from arms that are whole."""
+    """From the planned runs alone, and only from arms in which every run was graded."""
 
     nullable = ("score", "passRate")
 
@@ -181,8 +181,16 @@ class CaseAggregates(Part):
 
 
 class GateFailure(Part):
-    gate: Literal["threshold", "min_delta", "regression", "failed_to_start", "load_error", "no_cases"]
+    """A gate that was not met. The message's first line says which; any further lines give the cause and the fix."""
+
+    gate: Literal[
+        "threshold", "min_delta", "regression", "failed_to_start", "hook_not_started", "load_error", "no_cases"
+    ]
     message: str
+
+    @property
+    def summary(self) -> str:
+        return self.message.partition("\n")[0]
 
 
 class Finding(Part):
@@ -312,7 +320,7 @@ class ProblemInfo(Part):
 
 
 class SuiteAggregates(Part):
-    """Means are None unless every case is whole."""
+    """Means are None if a planned run is unscored. The score is None too if a run with the plugin failed to start."""
 
     nullable = ("overallScore", "overallPassRate")
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from evalgate.errors import PartialReason
-from evalgate.results.document import CaseResult, GateFailure, ProblemInfo, ResultDocument, Verdict
+from evalgate.results.document import CaseResult, GateFailure, PluginFault, ProblemInfo, ResultDocument, Verdict
 from evalgate.results.scores import all_runs, case_runs, is_whole, scores_of
+from evalgate.results.wording import listed
 from evalgate.text import count, one_line
 
 _SIGNAL_CODES = {"SIGINT": 130, "SIGTERM": 143}
@@ -65,6 +66,21 @@ def start_failures(case: CaseResult) -> list[GateFailure]:
         return []
     cause = one_line(runs[0].error or "no cause was given", 400)
     return [GateFailure(gate="failed_to_start", message=f"{count(len(runs), 'run')} failed to start: {cause}")]
+
+
+def fatal_faults(case: CaseResult) -> list[PluginFault]:
+    """A hook that cannot start leaves its runs unguarded, so their scores do not speak for the plugin."""
+    faults = (fault for run in case_runs(case) for fault in run.plugin_faults)
+    return [] if case.allow_hook_failures else [fault for fault in faults if fault.kind == "hook_not_started"]
+
+
+def hook_failures(case: CaseResult) -> list[GateFailure]:
+    if not (faults := fatal_faults(case)):
+        return []
+    lines = [f"The hook {listed(list(dict.fromkeys(fault.name for fault in faults)))} could not start."]
+    for fault in {fault.name: fault for fault in faults}.values():
+        lines += [one_line(fault.stderr, 1000), one_line(fault.fix or "", 1000)]
+    return [GateFailure(gate="hook_not_started", message="\n".join(dict.fromkeys(filter(None, lines))))]
 
 
 def case_status(

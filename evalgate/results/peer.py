@@ -5,7 +5,7 @@ import re
 from evalgate.errors import PartialReason
 from evalgate.results import outcome
 from evalgate.results.document import CaseResult, CaseVerdict, ResultDocument, Run
-from evalgate.results.scores import all_runs, both_arms, graded_scores, is_whole, mean, reaches
+from evalgate.results.scores import all_runs, both_arms, failed_to_start, graded_scores, mean, reaches
 
 
 def adopt(document: ResultDocument) -> None:
@@ -67,9 +67,9 @@ def _add_unstarted_runs(case: CaseResult, document: ResultDocument) -> None:
 
 def _drop_broken_aggregates(case: CaseResult) -> None:
     aggregates = case.aggregates
-    if not is_whole(case.arms.with_):
+    if not graded_scores(case.arms.with_):
         aggregates.score = aggregates.pass_rate = None
-    if not is_whole(case.arms.without):
+    if not graded_scores(case.arms.without):
         aggregates.score_without = aggregates.pass_rate_without = None
     if not graded_scores(both_arms(case.arms)):
         aggregates.delta = None
@@ -87,9 +87,9 @@ def _count(document: ResultDocument) -> None:
     aggregates, runs = document.aggregates, all_runs(document)
     deltas = [case.aggregates.delta for case in document.cases if case.aggregates.delta is not None]
     aggregates.cases_passed = sum(case.verdict.status == "passed" for case in document.cases)
-    aggregates.mean_delta = mean(deltas) if deltas else None
     aggregates.live_cost_usd = document.cost_usd
     aggregates.runs_unscored = sum(run.status == "unscored" for run in runs)
     aggregates.runs_by_source = {"live": len(runs) - aggregates.runs_unscored}
-    if document.partial:
-        aggregates.overall_score = aggregates.overall_pass_rate = aggregates.mean_delta = None
+    aggregates.mean_delta = mean(deltas) if deltas and not document.partial else None
+    if document.partial or any(failed_to_start(case.arms.with_) for case in document.cases):
+        aggregates.overall_score = aggregates.overall_pass_rate = None

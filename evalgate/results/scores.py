@@ -35,6 +35,15 @@ def graded_scores(runs: Sequence[Run] | None) -> list[float]:
     return scores_of(runs) if all(run.status == "graded" for run in runs or ()) else []
 
 
+def failed_to_start(runs: Iterable[Run] | None) -> bool:
+    return any(run.status == "failed_to_start" for run in runs or ())
+
+
+def measured_nothing(document: ResultDocument) -> bool:
+    """No case has a score with the plugin, so the result is of no use as a base."""
+    return not any(graded_scores(case.arms.with_) for case in document.cases)
+
+
 def both_arms(arms: Arms | None) -> list[Run]:
     return [*arms.with_, *(arms.without or ())] if arms else []
 

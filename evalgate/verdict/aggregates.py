@@ -14,7 +14,16 @@ from evalgate.results.document import (
     SuiteAggregates,
     Tokens,
 )
-from evalgate.results.scores import all_runs, both_arms, difference, graded_scores, is_whole, mean, scores_of
+from evalgate.results.scores import (
+    all_runs,
+    both_arms,
+    difference,
+    failed_to_start,
+    graded_scores,
+    is_whole,
+    mean,
+    scores_of,
+)
 from evalgate.verdict import noise
 
 
@@ -53,7 +62,9 @@ def suite_aggregates(document: ResultDocument) -> SuiteAggregates:
 
 
 def _add_means(result: SuiteAggregates, cases: Sequence[CaseResult]) -> None:
-    if scored := [case for case in cases if case.aggregates.score is not None]:
+    scored = [case for case in cases if case.aggregates.score is not None]
+    # A mean of the cases that happened to start would pass for the suite's.
+    if scored and not any(failed_to_start(case.arms.with_) for case in cases):
         result.overall_score = mean(case.aggregates.score or 0 for case in scored)
         result.overall_pass_rate = mean(case.aggregates.pass_rate or 0 for case in scored)
         result.score_interval = noise.score_interval([scores_of(case.arms.with_) for case in scored])
@@ -67,7 +78,7 @@ def _add_means(result: SuiteAggregates, cases: Sequence[CaseResult]) -> None:
 
 def _means(runs: Sequence[Run]) -> tuple[float | None, float | None]:
     """An arm's score and pass rate."""
-    if not is_whole(runs) or not (scores := scores_of(runs)):
+    if not (scores := graded_scores(runs)):
         return None, None
     return mean(scores), fmean(run.passed for run in runs if run.score is not None)
 

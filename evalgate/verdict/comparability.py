@@ -5,7 +5,7 @@ from typing import Any
 
 from evalgate.results.document import CaseBase, CaseResult, ResultDocument
 from evalgate.results.outcome import is_shard
-from evalgate.results.scores import both_arms, graded_scores
+from evalgate.results.scores import both_arms, graded_scores, measured_nothing
 from evalgate.text import one_line
 
 
@@ -44,8 +44,9 @@ def is_narrowed(document: ResultDocument) -> bool:
 def base_mismatch(document: ResultDocument, base: ResultDocument) -> str | None:
     if base.partial:
         return "The base is partial."
-    difference = first_difference(conditions(document), conditions(base))
-    return difference and f"The base differs in {difference}."
+    if difference := first_difference(conditions(document), conditions(base)):
+        return f"The base differs in {difference}."
+    return "The base has no scores." if measured_nothing(base) else None
 
 
 def case_bases(document: ResultDocument, base: ResultDocument | None) -> dict[str, CaseBase]:

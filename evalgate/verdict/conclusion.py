@@ -21,7 +21,7 @@ def conclude(document: ResultDocument, base: ResultDocument | None) -> None:
 
 def _case_verdict(case: CaseResult, document: ResultDocument) -> CaseVerdict:
     suite, partial = document.suite, document.partial
-    failures = outcome.start_failures(case)
+    failures = outcome.start_failures(case) + outcome.hook_failures(case)
     # The suite stopped before the runs that would have decided this case.
     undecided = partial and any(confirmation.further_runs(case, suite, case.base))
     if not undecided and outcome.case_status(case, failures) != "incomplete":

@@ -1,6 +1,7 @@
 """Which cases get more runs, and how many."""
 
 from evalgate.results.document import Arms, CaseBase, CaseResult, ResultDocument, SuiteInfo
+from evalgate.results.outcome import fatal_faults
 from evalgate.results.scores import case_runs, mean, reaches
 from evalgate.settings import Settings
 from evalgate.verdict import gates
@@ -36,7 +37,7 @@ def case_doubts(case: CaseResult, suite: SuiteInfo, base: CaseBase | None) -> li
 
 
 def further_runs(case: CaseResult, suite: SuiteInfo, base: CaseBase | None) -> tuple[int, int]:
-    if any(run.status != "graded" or run.score is None for run in case_runs(case)):
+    if fatal_faults(case) or any(run.status != "graded" or run.score is None for run in case_runs(case)):
         return 0, 0
     doubts = case_doubts(case, suite, base)
     # Once one gate is lost for good, more runs cannot change the case's verdict.

@@ -8,6 +8,7 @@ from evalgate.results.document import (
     CreatedFile,
     GraderDefinition,
     GraderResult,
+    PluginFault,
     PluginInfo,
     ProblemInfo,
     ResultDocument,
@@ -55,6 +56,11 @@ def run(passed, reason=REASON, **fields):
         "files": [CreatedFile(path="NOTES.md", size=24, preview="Release notes for 2.0.0")],
     }
     return Run(**usual | fields)
+
+
+def fault(kind="hook_not_started", name="PreToolUse:Bash", **fields):
+    usual = {"exit_code": 127, "stderr": "/bin/sh: 1: ruby: not found\n", "fix": "Install ruby in the image."}
+    return PluginFault(kind=kind, name=name, **usual | fields)
 
 
 def unscored(reason="provider_error", **fields):
@@ -118,6 +124,7 @@ def with_every_string(text):
     """A failing, partial document in which each free string, at any depth, is `text`."""
     made = varied()
     aborted = run(0, aborted={"server": "", "tool": "", "reason": ""}, refused_hosts=[""], graders=[])
+    aborted.plugin_faults = [fault(), fault("server_not_started")]
     made.cases[1].arms.with_[1:] = [aborted, unscored(error="")]
     made.problems.append(ProblemInfo(severity="error", message="", file="", line=3, fix=""))
     made.verdict.failures = made.cases[1].verdict.failures

@@ -5,6 +5,8 @@ from html.parser import HTMLParser
 import cmarkgfm
 from cmarkgfm.cmark import Options
 
+from evalgate.reports.formats import render
+
 
 def to_html(markdown):
     # Raw HTML is let through, so that nothing of ours relies on GitHub's sanitiser.
@@ -53,3 +55,11 @@ class Page(HTMLParser):
 
 def parse(markdown):
     return Page(to_html(markdown))
+
+
+def readable(document, format):
+    """The text that a reader of the report sees, without the marks around code."""
+    report = render(document, format)
+    if format == "html":
+        return Page(report.partition("<body>")[2]).text
+    return parse(report).text if format in ("comment", "summary") else report.replace("`", "")

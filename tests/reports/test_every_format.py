@@ -6,20 +6,12 @@ from evalgate.errors import UserError
 from evalgate.reports.formats import FORMATS, render
 from evalgate.results.document import ProblemInfo, ResultDocument
 from tests.reports.documents import REASON, case, document, run, runs, unscored, varied
-from tests.reports.github_html import Page, parse
+from tests.reports.github_html import readable
 
 
 @pytest.fixture(params=["table", "comment", "summary", "html", "junit"])
 def read(request):
-    """The text that a reader of the report sees, without the marks around code."""
-
-    def text(made):
-        report = render(made, request.param)
-        if request.param == "html":
-            return Page(report.partition("<body>")[2]).text
-        return parse(report).text if request.param in ("comment", "summary") else report.replace("`", "")
-
-    return text
+    return lambda made: readable(made, request.param)
 
 
 def test_a_failure_comes_with_its_gate_and_the_judges_reason(read):
