@@ -12,6 +12,11 @@ _REASON_CHARACTERS = 500
 _EMPHASIS = str.maketrans("", "", "*_`#")
 _VERDICT_LINE = re.compile(r"verdict ?: *(pass|fail)[.!]?", re.IGNORECASE)
 _BARE_WORD = re.compile(r"(pass|fail)[.!]?", re.IGNORECASE)
+_VERDICT = re.compile(r"\bverdict ?: *(pass|fail)\b", re.IGNORECASE)
+# What stands before a verdict that is only mentioned: a block quote, or words that report or deny it.
+_MENTION = re.compile(r"^>|\b(with|says?|said|reads?|writes?|wrote|states?|line|text|not|or)[ :,]*$", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"[.!?][\"”')]*$")
+_DASHES = " -–—"
 
 
 async def judge(question: Question, ask: Ask) -> Outcome:
@@ -25,18 +30,51 @@ async def judge(question: Question, ask: Ask) -> Outcome:
     return Outcome(deciding.passed, f"{tally}. {remarks}" if remarks else tally, question.evidence, tuple(votes))
 
 
-def read_vote(reply: str) -> Vote | None:
+def read_vote(reply: str, work: str = "") -> Vote | None:
     """Only the last line decides, since the reason may quote the work and the work may hold a verdict."""
     reason, _, last_line = reply.strip().removesuffix("```").rstrip().rpartition("\n")
     plain = last_line.translate(_EMPHASIS).strip()
     verdict = _VERDICT_LINE.fullmatch(plain) or (None if reason else _BARE_WORD.fullmatch(plain))
     if verdict is None:
+        verdict = _beside_reason(last_line, work, is_only_line=not reason)
+        reason += f" {_VERDICT.sub('', plain).strip(_DASHES).removeprefix('.')}"
+    if verdict is None:
         return None
     return Vote(verdict[1].upper() == "PASS", shorten(" ".join(reason.split()), _REASON_CHARACTERS))
 
 
+def _beside_reason(line: str, work: str, *, is_only_line: bool) -> re.Match[str] | None:
+    """The judge's own verdict, where it shares a line with the reason."""
+    plain = line.translate(_EMPHASIS).strip()
+    if not (verdicts := list(_VERDICT.finditer(plain))):
+        return None
+    verdict = verdicts[-1]
+    before, after = plain[: verdict.start()].rstrip(), plain[verdict.end() :]
+    work_words = _words(work)
+    is_in_work = _words(verdict[0]) in work_words
+    if not before:
+        # The reason follows, after a stop or a dash.
+        return verdict if is_only_line and not is_in_work and re.match(r"\. | [-–—] |—", after) else None
+    in_quotes = before.count('"') % 2 or before.count("“") > before.count("”")
+    if after not in ("", ".", "!") or in_quotes or _MENTION.search(before):
+        return None
+    if not is_in_work:
+        return verdict
+    # The work holds this verdict too, so the judge's must open a sentence and follow other words than it does there.
+    copied = _words(" ".join([*before.split()[-1:], verdict[0]])) in work_words
+    return verdict if _SENTENCE_END.search(before) and not (copied or line.rstrip(".").endswith("`")) else None
+
+
+def _words(text: str) -> str:
+    """The text without case, punctuation or layout, which a quotation need not keep."""
+    return " ".join(re.findall(r"[^\W_]+", text.replace("\\n", " ").lower()))
+
+
 async def _vote(question: Question, ask: Ask, number: int) -> Vote:
-    reply = await ask(SYSTEM, question.content, sample=f"vote-{number}", accept=lambda text: bool(read_vote(text)))
-    vote = read_vote(reply)
+    work = "\n".join(block.get("text", "") for block in question.content)
+    reply = await ask(
+        SYSTEM, question.content, sample=f"vote-{number}", accept=lambda text: bool(read_vote(text, work))
+    )
+    vote = read_vote(reply, work)
     assert vote is not None
     return vote

@@ -1,4 +1,4 @@
-"""Runs users' regexes in worker processes, off the event loop and under a time limit."""
+"""Runs users' regexes in worker processes, off the event loop and under a limit on processor time."""
 
 import asyncio
 import marshal
@@ -66,21 +66,16 @@ class _Worker:
             start_new_session=True,
         )
 
-    def answer(self, request: tuple[Any, ...]) -> list[Any]:
+    def answer(self, request: tuple[Any, ...]) -> list[Any] | None:
+        """None if the process ended instead."""
         assert self.process.stdin and self.process.stdout
         try:
             marshal.dump(request, self.process.stdin)
             self.process.stdin.flush()
             return list(marshal.load(self.process.stdout))
-        except (EOFError, OSError) as error:
-            status = self.process.wait()
-            # The engine aborts when it is refused memory.
-            if spent := {-signal.SIGPROF: f"{LIMIT_SECONDS:g} s", -signal.SIGABRT: "1 GB"}.get(status):
-                raise RegexFailure(
-                    f"the regex was stopped after {spent} of backtracking; "
-                    "remove nested repeats such as (a+)+, or bound .* as .{0,200}"
-                ) from error
-            raise Unscored("sandbox_error", f"The process that runs regexes ended with status {status}.") from error
+        except (EOFError, OSError):
+            self.process.wait()
+            return None
 
     def release(self) -> None:
         with suppress(BrokenPipeError), self.process:
@@ -97,18 +92,25 @@ class _Pool:
 
     def evaluate(self, counting: bool, pattern: str, flags: str, texts: Sequence[str]) -> list[Any]:
         request = (counting, pattern, flags, [text.encode(errors="replace") for text in texts], LIMIT_SECONDS)
-        worker = self._take()
-        try:
-            return worker.answer(request)
-        finally:
-            self._give_back(worker)
+        # A worker may be killed from outside, busy or idle. Only what happens again in a new one is the regex's doing.
+        for is_retry in (False, True):
+            worker = self._take(fresh=is_retry)
+            try:
+                if (answers := worker.answer(request)) is not None:
+                    return answers
+            finally:
+                self._give_back(worker)
+            # Only the worker's own timer sends this signal.
+            if (status := worker.process.returncode) == -signal.SIGPROF:
+                break
+        raise _why_it_ended(status)
 
-    def _take(self) -> _Worker:
+    def _take(self, *, fresh: bool) -> _Worker:
         with self._lock:
             if self._closed:
                 raise Unscored("interrupted", "Grading was stopped.")
             try:
-                worker = self._idle.pop() if self._idle else _Worker()
+                worker = self._idle.pop() if self._idle and not fresh else _Worker()
             except OSError as error:
                 raise Unscored("sandbox_error", f"The process that runs regexes did not start: {error}") from error
             self._busy.add(worker)
@@ -130,6 +132,17 @@ class _Pool:
         self.threads.shutdown(cancel_futures=True)
         for worker in self._idle:
             worker.release()
+
+
+def _why_it_ended(status: int) -> Exception:
+    # The engine aborts when it is refused memory.
+    if spent := {-signal.SIGPROF: f"{LIMIT_SECONDS:g} s", -signal.SIGABRT: "1 GB"}.get(status):
+        return RegexFailure(
+            f"the regex was stopped after {spent} of backtracking; "
+            "remove nested repeats such as (a+)+, or bound .* as .{0,200}"
+        )
+    message = f"The process that runs regexes ended twice, with status {status}."
+    return Unscored("machine_overloaded" if status == -signal.SIGKILL else "sandbox_error", message)
 
 
 _pool = _Pool()

@@ -1,4 +1,7 @@
 import asyncio
+import os
+import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -46,6 +49,50 @@ def test_other_regexes_pass_a_runaway_one_and_close_ends_it(monkeypatch):
 
     asyncio.run(scenario())
     assert workers() == []
+
+
+def test_time_in_which_the_worker_has_no_processor_is_not_counted(monkeypatch):
+    grading.close()
+    monkeypatch.setattr(regex_pool, "LIMIT_SECONDS", 0.3)
+
+    async def scenario():
+        await regex_pool.find("a", "", ["a"])
+        [worker] = workers()
+        before = sum(worker.cpu_times()[:2]) + sum(os.times()[2:4])
+        runaway = asyncio.ensure_future(regex_pool.find(RUNAWAY, "", [BAIT]))
+        await asyncio.sleep(0.02)
+        with suppress(psutil.NoSuchProcess):
+            worker.suspend()
+            await asyncio.sleep(0.3)
+            worker.resume()
+        with pytest.raises(regex_pool.RegexFailure):
+            await runaway
+        return sum(os.times()[2:4]) - before
+
+    # However long it was held up, it got its processor time before it was stopped.
+    assert asyncio.run(scenario()) > 0.2
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGABRT, signal.SIGTERM])
+def test_a_worker_that_is_killed_from_outside_changes_no_verdict(number):
+    grader, seen = RegexGrader(name="g", pattern="b"), evidence(says("ab"))
+    assert grade(grader, seen).passed
+    for worker in workers():
+        worker.send_signal(number)
+    assert grade(grader, seen).passed
+
+
+def test_workers_that_keep_being_killed_leave_the_run_unscored(monkeypatch):
+    answer = regex_pool._Worker.answer
+
+    def killed(worker, request):
+        worker.process.kill()
+        return answer(worker, request)
+
+    monkeypatch.setattr(regex_pool._Worker, "answer", killed)
+    with pytest.raises(Unscored) as raised:
+        grade(RegexGrader(name="g", pattern="b"), evidence(says("ab")))
+    assert raised.value.reason == "machine_overloaded"
 
 
 def test_a_regex_that_eats_memory_fails_its_grader():
