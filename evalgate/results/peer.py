@@ -7,6 +7,24 @@ from evalgate.results import outcome
 from evalgate.results.document import CaseResult, CaseVerdict, ResultDocument, Run
 from evalgate.results.scores import all_runs, both_arms, failed_to_start, graded_scores, mean, reaches
 
+_JUDGE_FAILED = re.compile("grader threw: judge call failed")
+# Its own errors, such as that of a scaffold, start otherwise.
+_CLAUDE_CODE_FAILED = re.compile(r"exit \S+:|API Error")
+_TURN_LIMIT = re.compile(r"max\w*[ _](number of )?turns", re.IGNORECASE)
+# What Claude Code says when something other than the plugin stopped it. The first that fits counts.
+_CAUSES: dict[PartialReason, str] = {
+    "auth_failed": (
+        r"credit balance|not logged in|/login|invalid api key|failed to authenticate|oauth"
+        r"|organization has been disabled|API Error: 40[13]"
+    ),
+    "judge_refused": r"judge call failed.*safeguards flagged",
+    "sandbox_error": r"sandbox (is )?required|^exit (13[79]|143|null):",
+    "provider_error": (
+        r"API Error|hit your .*limit|(usage|rate) limit|out of extra usage|overloaded|request timed out"
+        r"|unable to connect|issue with the selected model"
+    ),
+}
+
 
 def adopt(document: ResultDocument) -> None:
     for case in document.cases:
@@ -33,10 +51,10 @@ def _classify(run: Run, stop: PartialReason | None) -> None:
         run.status, run.unscored_reason, run.score, run.passed = "unscored", reason, None, False
     elif error.startswith("timed out"):
         run.limit_hit = "timeout"
-    elif re.search(r"max\w*[ _](number of )?turns", error, re.IGNORECASE):
+    elif _TURN_LIMIT.search(error):
         run.limit_hit = "max_turns"
-    elif error and not run.graders:
-        run.status = "failed_to_start"
+    elif error and not (run.graders and run.turns):
+        run.status, run.score, run.passed = "failed_to_start", 0, False
 
 
 def _unscored_reason(run: Run, stop: PartialReason | None) -> PartialReason | None:
@@ -47,9 +65,20 @@ def _unscored_reason(run: Run, stop: PartialReason | None) -> PartialReason | No
         return "cost_ceiling"
     if error and not run.graders and stop == "auth_failed":
         return "auth_failed"
-    if "API Error" in error or (error.startswith("timed out") and not run.turns):
-        return "provider_error"
-    return None
+    # Other graders that throw, as on a file that the run never made, have failed it fairly.
+    if judge_error := next((each.explanation for each in run.graders if _JUDGE_FAILED.match(each.explanation)), None):
+        run.error = judge_error
+        return _cause(judge_error) or "provider_error"
+    if error.startswith("timed out"):
+        return None if run.turns else "provider_error"
+    if not _CLAUDE_CODE_FAILED.match(error) or _TURN_LIMIT.search(error):
+        return None
+    # It leaves a run ungraded when the provider ended it, whatever Claude Code calls the error.
+    return _cause(error) or (None if run.graders or not run.turns else "provider_error")
+
+
+def _cause(message: str) -> PartialReason | None:
+    return next((reason for reason, words in _CAUSES.items() if re.search(words, message, re.IGNORECASE)), None)
 
 
 def _add_unstarted_runs(case: CaseResult, document: ResultDocument) -> None:

@@ -11,6 +11,10 @@ from evalgate.verdict.conclusion import conclude
 FIXTURE = Path(__file__).parent / "fixtures" / "claude-plugin-eval.json"
 
 
+def threw(words):
+    return {"graders": [{"name": "g", "passed": False, "explanation": f"grader threw: {words}"}], "score": 0}
+
+
 @pytest.fixture
 def opened(tmp_path):
     def open_cases(*names, edit=lambda case: None, **fields):
@@ -68,9 +72,31 @@ def test_a_case_that_the_cap_cut_short_has_no_delta(opened, edit):
         ({"skippedPaidGraders": True}, "cost_ceiling"),
         ({"error": "timed out after 8s", "turns": 0}, "provider_error"),
         ({"error": "interrupted"}, "interrupted"),
+        ({"error": "exit 1: Credit balance is too low", "graders": []}, "auth_failed"),
+        ({"error": "exit 1: Not logged in · Please run /login"}, "auth_failed"),
+        ({"error": "exit 1: You've hit your 5-hour limit · resets 3pm (UTC)"}, "provider_error"),
+        ({"error": "exit 1: There's an issue with the selected model (x).", "graders": []}, "provider_error"),
+        ({"error": "exit 1: Words of a later version", "graders": []}, "provider_error"),
+        ({"error": "exit 1: Sandbox required but unavailable", "turns": 0}, "sandbox_error"),
+        (threw("judge call failed: Credit balance is too low"), "auth_failed"),
+        (threw("judge call failed: API Error: The model's safeguards flagged this message"), "judge_refused"),
+        (threw("judge call failed"), "provider_error"),
     ],
 )
 def test_a_broken_run_that_it_scored_is_unscored(opened, fields, reason):
     document = opened("passes", edit=lambda case: case["arms"]["with"][0].update(fields))
     assert (document.partial_reason, document.cases[0].aggregates.score) == (reason, None)
     assert document.aggregates.overall_score is None
+
+
+@pytest.mark.parametrize(
+    ("fields", "status"),
+    [
+        (threw('case "a" grader focus file "no.txt": path "no.txt" does not exist'), "graded"),
+        ({"error": "scaffold failed (exit 1): not logged in", "turns": 0, "graders": []}, "failed_to_start"),
+        ({"error": "exit 1: No conversation found with session ID: 3f15", "turns": 0}, "failed_to_start"),
+    ],
+)
+def test_a_failure_of_the_plugin_or_suite_is_not_excused(opened, fields, status):
+    document = opened("passes", edit=lambda case: case["arms"]["with"][0].update(fields))
+    assert (document.cases[0].arms.with_[0].status, document.verdict.exit_code) == (status, 1)
