@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import chain
 
-from evalgate.reports import overview
+from evalgate.reports import loosened, overview
 from evalgate.reports.cases import worst_first
 from evalgate.reports.locations import repository_path
 from evalgate.reports.plugin_faults import summarize_faults
@@ -39,12 +39,15 @@ def render_annotations(document: ResultDocument) -> str:
         warnings[MOST_PER_LEVEL // 2 : MOST_PER_LEVEL // 2] = gates
     else:
         errors += gates
+    if notices := list(loosened.notices(document)):
+        lines = [overview.headline(document), *notices]
+        warnings.insert(0, Annotation("Checks changed since the base", "\n".join(lines)))
     if document.partial:
         # A team may let a fork pass without recordings.
         listed = warnings if document.partial_reason == "not_recorded" else errors
         listed.insert(0, Annotation(overview.verdict_word(document), overview.partial_notice(document)))
-    lines = chain(_commands("error", errors, document.suite), _commands("warning", warnings, document.suite))
-    return "".join(f"{line}\n" for line in lines)
+    commands = chain(_commands("error", errors, document.suite), _commands("warning", warnings, document.suite))
+    return "".join(f"{line}\n" for line in commands)
 
 
 def _needs_its_own(case: CaseResult) -> bool:

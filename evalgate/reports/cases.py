@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from evalgate.errors import PartialReason
 from evalgate.reports import figures
 from evalgate.results.document import Arm, CaseResult, Run
-from evalgate.results.scores import case_runs
+from evalgate.results.scores import case_runs, is_slash_command
 from evalgate.results.wording import FAULT_WORDS
 from evalgate.text import count
 
@@ -62,6 +62,11 @@ def confirmed_score(case: CaseResult) -> str:
     return ", ".join(filter(None, (figures.score(case.aggregates.score), case.verdict.confirmation)))
 
 
+def delta_remark(case: CaseResult) -> str:
+    """Whether Δ is clear, or why a case has none among cases that do."""
+    return "no baseline" if case.arms.without is None else figures.clarity(case.aggregates.delta_clear)
+
+
 def change_from_base(case: CaseResult) -> tuple[str, str]:
     """A figure and a remark, such as ("-0.33", "within noise"), or else one word alone, such as ("new", "")."""
     change = case.verdict.change
@@ -106,7 +111,7 @@ def _steadiness(case: CaseResult, graded: list[Run]) -> Iterator[str]:
 def _firing(case: CaseResult, graded: list[Run]) -> Iterator[str]:
     fired = sum(bool(run.skills_fired) for run in graded)
     expected = 0 if case.must_not_trigger else len(graded)
-    if case.aggregates.firing_rate is not None and fired != expected:
+    if case.aggregates.firing_rate is not None and fired != expected and not is_slash_command(case):
         yield f"fired {fired}/{len(graded)}" + (" but must not" if case.must_not_trigger else "")
 
 

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from evalgate.reports import cases, figures, overview
+from evalgate.reports import cases, figures, loosened, overview
 from evalgate.reports.locations import repository_path
 from evalgate.reports.plugin_faults import FaultSummary, summarize_faults
 from evalgate.reports.problems import problem_lines
@@ -34,7 +34,8 @@ def render_junit(document: ResultDocument) -> str:
     for test in tests:
         test.classname = name
     suite.add_testcases(tests)
-    warnings = [fault.text for fault in faults if not fault.fails_a_case]
+    warnings = list(loosened.notices(document))
+    warnings += [fault.text for fault in faults if not fault.fails_a_case]
     warnings += [problem_lines(problem, document.suite.path) for problem in overview.problems(document, "warning")]
     if warnings:
         ElementTree.SubElement(suite._elem, "system-err").text = inert("\n".join(warnings))

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from evalgate.reports import figures
+from evalgate.reports import figures, loosened
 from evalgate.reports.cases import CHANGES, PARTIAL_REASONS
 from evalgate.results.document import GateFailure, ProblemInfo, ResultDocument, Run, SuiteAggregates
-from evalgate.results.scores import all_runs, failed_to_start
+from evalgate.results.scores import all_runs, failed_to_start, has_unchecked_min_delta
+from evalgate.results.wording import listed
 from evalgate.text import count
 
 _SOURCES = {"live": "live", "continued": "continued live from a recording", "replayed": "replayed", "reused": "reused"}
@@ -74,7 +75,16 @@ def headline(document: ResultDocument) -> str:
     counted = _tally(document)
     if len(counted) == 1:
         counted = [counted[0].removesuffix(f" {document.verdict.status}")]
-    return f"{verdict_word(document)}{' (report only)' if forgiven else ''}: {', '.join(counted)}"
+    verdict = verdict_word(document) + (" (report only)" if forgiven else "")
+    if qualifier := loosened.qualifier(document):
+        verdict += f", but green {qualifier}" if forgiven else f" {qualifier}"
+    return f"{verdict}: {', '.join(counted)}"
+
+
+def tone(document: ResultDocument) -> str:
+    """The status whose icon stands before the headline. A pass under loosened gates gets a warning's."""
+    status = document.verdict.status
+    return "incomplete" if status == "passed" and loosened.qualifier(document) else status
 
 
 def means(document: ResultDocument) -> SuiteAggregates:
@@ -96,7 +106,9 @@ def key_figures(document: ResultDocument) -> list[Figure]:
     whole = means(document)
     found = []
     if whole.mean_delta is not None:
-        remarks = (figures.clarity(whole.delta_clear), _interval(figures.delta_range(whole.delta_interval)))
+        paired = sum(case.aggregates.delta is not None for case in document.cases)
+        share = f"over {paired:,} of {len(document.cases):,} cases" if paired < len(document.cases) else ""
+        remarks = (figures.clarity(whole.delta_clear), _interval(figures.delta_range(whole.delta_interval)), share)
         found.append(Figure("Mean Δ", figures.signed(whole.mean_delta), "; ".join(filter(None, remarks))))
     if whole.overall_score is not None:
         found.append(Figure("Score", figures.score(whole.overall_score)))
@@ -125,7 +137,9 @@ def caveats(document: ResultDocument) -> list[str]:
         found.append("Report only (`--report-only`): failed score gates do not fail the check.")
     if suite.free_only:
         found.append("Free graders only (`--free-only`): graders that call a judge were skipped.")
-    return found + list(_selection(document)) + list(_comparison(document))
+    if unchecked := [case.name for case in document.cases if has_unchecked_min_delta(case)]:
+        found.append(f"The minimum Δ was not checked for {listed(unchecked)}, which ran without a baseline.")
+    return [*found, *loosened.notices(document), *_selection(document), *_comparison(document)]
 
 
 def partial_notice(document: ResultDocument) -> str:
@@ -152,9 +166,6 @@ def _comparison(document: ResultDocument) -> Iterator[str]:
         yield "There is no base to compare with, so `--fail-on-regression` checked nothing."
     if base and base.status == "not_comparable":
         yield f"Not comparable with the base. {base.reason or ''}".strip()
-    if base and base.removed_cases:
-        names = ", ".join(f"`{name}`" for name in base.removed_cases)
-        yield f"{count(len(base.removed_cases), 'case')} removed since the base: {names}."
 
 
 def totals(document: ResultDocument) -> list[str]:

@@ -76,7 +76,7 @@ def troubles(case: CaseResult) -> list[str]:
     found = Counter(filter(None, map(run_trouble, runs)))
     lines = [f"{count(times, 'run')}: {trouble}" for trouble, times in found.most_common()]
     if hosts := sorted({host for run in runs for host in run.refused_hosts}):
-        lines.append(f"Refused hosts: {', '.join(hosts)}. Grant those it needs with `--allow-hosts`.")
+        lines.append(f"Refused hosts: {', '.join(hosts)}.")
     return lines
 
 

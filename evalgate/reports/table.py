@@ -52,14 +52,15 @@ def _row(case: CaseResult, two_arms: bool, has_base: bool) -> list[str]:
         *(baseline if two_arms else [figures.percent(means.pass_rate)]),
         str(len(runs)),
         figures.money(sum(run.cost_usd for run in runs)),
-        _notes(case, has_base),
+        _notes(case, two_arms, has_base),
     ]
 
 
-def _notes(case: CaseResult, has_base: bool) -> str:
+def _notes(case: CaseResult, two_arms: bool, has_base: bool) -> str:
     change = case.verdict.change
     notes = [
         one_line(case.verdict.confirmation or ""),
+        "no baseline" if two_arms and case.arms.without is None else "",
         "Δ within noise" if case.aggregates.delta and case.aggregates.delta_clear is False else "",
         f"base: {' '.join(cases.change_from_base(case))}".strip()
         if has_base and change and change.status != "unchanged"

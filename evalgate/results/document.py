@@ -194,7 +194,7 @@ class GateFailure(Part):
 
 
 class Finding(Part):
-    """One line of diagnosis. The message ends with the next step."""
+    """One line of diagnosis: what was seen, and the next step if the runs point to one."""
 
     kind: str
     message: str
@@ -207,6 +207,17 @@ class CaseChange(Part):
     reason: str | None = None
 
 
+class Loosening(Part):
+    """Something that is checked less strictly than in the base."""
+
+    # A setting, such as "threshold", or what happened, such as "grader `tone` removed".
+    what: str
+    old: str | None = None
+    new: str | None = None
+    # Whether the base's rules fail these runs. None where the runs cannot tell, as for a grader that no longer runs.
+    needed: bool | None = None
+
+
 class CaseBase(Part):
     """What the base says of a case. It is kept so that shards can be merged without the base at hand."""
 
@@ -215,6 +226,10 @@ class CaseBase(Part):
     samples: list[str | None] = []
     # Why it is not comparable.
     reason: str | None = None
+    # The case's dir in the base, if it had another.
+    moved_from: str | None = None
+    loosened: list[Loosening] = []
+    edited_graders: list[str] = []
 
 
 class CaseVerdict(Part):
@@ -351,6 +366,10 @@ class BaseComparison(Part):
     change: float | None = None
     new_cases: list[str] = []
     removed_cases: list[str] = []
+    # Those of the suite as a whole. Each case holds its own.
+    loosened: list[Loosening] = []
+    # In a shard, the names of the base's other cases by their dir, so that merging can tell which were removed.
+    other_cases: dict[str, str] | None = None
 
 
 class TrendPoint(Part):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evalgate.results import peer
-from evalgate.results.document import CaseResult, ResultDocument
+from evalgate.results.document import CaseResult, GraderResult, ResultDocument
 from evalgate.results.files import read_versioned, validated, write_atomically
 from evalgate.results.scores import all_runs
 
@@ -31,7 +31,13 @@ def read_base(path: Path) -> ResultDocument:
     """A document without what only reports need, since a base is held for as long as the suite runs."""
     base = read_document(path)
     for run in all_runs(base):
-        run.transcript, run.files, run.graders = [], [], []
+        run.transcript, run.files = [], []
+        # Comparing gates needs to know only which graders were not scored.
+        run.graders = [
+            GraderResult(name=result.name, passed=result.passed, with_only=True, scored=False)
+            for result in run.graders
+            if result.with_only
+        ]
     return base
 
 

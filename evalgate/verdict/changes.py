@@ -1,14 +1,15 @@
 """The change from the base, for each case and for the suite."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Literal
 
 from evalgate.results.document import BaseComparison, CaseBase, CaseChange, CaseResult, GateFailure, ResultDocument
-from evalgate.results.outcome import load_errors
+from evalgate.results.outcome import is_shard, load_errors
 from evalgate.results.scores import difference, graded_scores, mean, scores_of
 from evalgate.text import count
-from evalgate.verdict import gates, noise
-from evalgate.verdict.comparability import base_mismatch, case_bases, is_narrowed
+from evalgate.verdict import gates, loosening, noise
+from evalgate.verdict.comparability import base_mismatch, case_bases
 
 _PARTIAL = "This result is partial."
 
@@ -22,9 +23,39 @@ def attach_base(document: ResultDocument, base: ResultDocument) -> None:
     document.base = BaseComparison(
         commit=base.commit, started_at=base.started_at, status="not_comparable", reason=mismatch
     )
-    # A case that is absent from a narrowed, partial or broken result may still be in the suite.
-    if not (mismatch or load_errors(document) or document.partial or is_narrowed(document)):
-        document.base.removed_cases = [case.name for case in base.cases if case.dir not in bases]
+    if base.suite.path != document.suite.path:
+        return
+    document.base.loosened = loosening.suite_loosenings(document.suite, base.suite)
+    earlier = {case.dir: case for case in base.cases}
+    names = {case.dir: case.name for case in base.cases}
+    left = {folder: name for folder, name in names.items() if folder not in bases}
+    for case in document.cases:
+        if folder := case.dir if case.dir in earlier else _moved_from(case, left):
+            bases[case.dir].moved_from = folder if folder != case.dir else None
+            bases[case.dir].loosened = loosening.case_loosenings(case, earlier[folder], document.suite)
+            bases[case.dir].edited_graders = loosening.edited_graders(case, earlier[folder])
+    # A case that a narrower filter leaves out may still be in the suite.
+    if not loosening.narrowed_filters(document.suite, base.suite):
+        document.base.other_cases = names
+
+
+def find_removed_cases(document: ResultDocument) -> None:
+    """A shard only keeps the names of the base's cases that it did not run, for the merged result to look for."""
+    base = document.base
+    if base is None or base.other_cases is None:
+        return
+    present = {(case.base and case.base.moved_from) or case.dir for case in document.cases}
+    absent = {folder: name for folder, name in base.other_cases.items() if folder not in present}
+    base.other_cases = absent if is_shard(document) else None
+    # A case that is absent from a partial or broken result may still be in the suite.
+    if not (is_shard(document) or load_errors(document) or document.partial):
+        base.removed_cases = list(absent.values())
+
+
+def _moved_from(case: CaseResult, names: Mapping[str, str]) -> str | None:
+    """A case that was moved to another folder is known by its name."""
+    namesakes = [folder for folder, name in names.items() if name == case.name]
+    return namesakes[0] if len(namesakes) == 1 else None
 
 
 def case_change(case: CaseResult, *, partial: bool) -> CaseChange | None:

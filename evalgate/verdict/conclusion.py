@@ -2,7 +2,7 @@
 
 from evalgate.results import outcome
 from evalgate.results.document import CaseResult, CaseVerdict, ResultDocument
-from evalgate.verdict import changes, confirmation
+from evalgate.verdict import changes, confirmation, loosening
 from evalgate.verdict.aggregates import case_aggregates, suite_aggregates
 from evalgate.verdict.diagnosis import diagnose
 
@@ -12,11 +12,13 @@ def conclude(document: ResultDocument, base: ResultDocument | None) -> None:
     outcome.mark_partial(document)
     if base is not None:
         changes.attach_base(document, base)
+    changes.find_removed_cases(document)
     for case in document.cases:
         case.aggregates = case_aggregates(case)
         case.verdict = _case_verdict(case, document)
     document.aggregates = suite_aggregates(document)
     document.verdict = outcome.suite_verdict(document, changes.compare_suite(document))
+    loosening.settle(document)
 
 
 def _case_verdict(case: CaseResult, document: ResultDocument) -> CaseVerdict:

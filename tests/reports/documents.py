@@ -8,6 +8,7 @@ from evalgate.results.document import (
     CreatedFile,
     GraderDefinition,
     GraderResult,
+    Loosening,
     PluginFault,
     PluginInfo,
     ProblemInfo,
@@ -129,6 +130,8 @@ def with_every_string(text):
     made.problems.append(ProblemInfo(severity="error", message="", file="", line=3, fix=""))
     made.verdict.failures = made.cases[1].verdict.failures
     made.partial, made.partial_reason, made.partial_message = True, "provider_error", ""
+    made.base.loosened = made.cases[0].base.loosened = [Loosening(what="", old="", new="")]
+    made.cases[0].base.edited_graders = [""]
     made.base.status, made.base.reason = "not_comparable", ""
     made.suite = made.suite.model_copy(update={"grants": [""], "case_filters": [""], "cases_found": 9})
     _overwrite(made, text)
