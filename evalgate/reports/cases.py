@@ -47,8 +47,13 @@ def needs_attention(case: CaseResult) -> bool:
 
 
 def is_shaky(case: CaseResult) -> bool:
-    """It passed, but on a run that was cut short, or in which a hook or a server did not work."""
-    return case.verdict.status == "passed" and any(ending(run) or run.plugin_faults for run in arm_runs(case, "with"))
+    """It passed, but under loosened gates, on a run that was cut short, or with a hook or a server that failed."""
+    troubled = any(ending(run) or run.plugin_faults for run in arm_runs(case, "with"))
+    return case.verdict.status == "passed" and (troubled or _is_loosened(case))
+
+
+def _is_loosened(case: CaseResult) -> bool:
+    return bool(case.base and any(each.needed is not False for each in case.base.loosened))
 
 
 def arm_runs(case: CaseResult, arm: Arm) -> list[Run]:
@@ -82,7 +87,15 @@ def flags(case: CaseResult) -> list[str]:
     if case.verdict.status == "skipped":
         return ["skipped"]
     graded = [run for run in case.arms.with_ if run.status == "graded"]
-    return [*_missing(case), *_faults(case), *_steadiness(case, graded), *_firing(case, graded), *_mishaps(case)]
+    loosened = ["gates loosened"] if _is_loosened(case) else []
+    return [
+        *loosened,
+        *_missing(case),
+        *_faults(case),
+        *_steadiness(case, graded),
+        *_firing(case, graded),
+        *_mishaps(case),
+    ]
 
 
 def _missing(case: CaseResult) -> Iterator[str]:

@@ -166,6 +166,10 @@ def _comparison(document: ResultDocument) -> Iterator[str]:
         yield "There is no base to compare with, so `--fail-on-regression` checked nothing."
     if base and base.status == "not_comparable":
         yield f"Not comparable with the base. {base.reason or ''}".strip()
+    elif base and document.suite.fail_on_regression:
+        changes = ((case.name, case.verdict.change) for case in document.cases)
+        if names := [name for name, change in changes if change and change.status == "not_comparable"]:
+            yield f"`--fail-on-regression` did not check {listed(names)}: not comparable with the base."
 
 
 def totals(document: ResultDocument) -> list[str]:

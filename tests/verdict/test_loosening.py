@@ -74,6 +74,7 @@ def test_a_pass_that_the_bases_gates_would_fail_says_so(before, after, named):
     assert (result.verdict.status, result.verdict.exit_code) == ("passed", 0)
     assert headline(result) == f"Passed only under loosened gates ({named}): 1 of 1 case"
     assert f"Loosened since the base: {named} in `a`." in caveats(result)
+    assert "| ✅⚠️ | <code>a</code> |" in render(result, "comment")
 
 
 @pytest.mark.parametrize(
@@ -161,6 +162,13 @@ def test_gates_are_compared_where_scores_are_not():
     result = concluded(moved, base=concluded(case(GOOD), case(GOOD, name="b")), model_override="opus")
     assert result.base.status == "not_comparable"
     assert "(threshold 0.8 → 0; case `b` removed)" in headline(result)
+
+
+def test_an_edited_case_does_not_leave_the_regression_gate_in_silence():
+    base = concluded(case(GOOD, threshold=0), case(GOOD, name="b"))
+    edited = case(BAD, threshold=0, fingerprint="edited")
+    result = concluded(edited, case(GOOD, name="b"), base=base, fail_on_regression=True)
+    assert caveats(result) == ["`--fail-on-regression` did not check `a`: not comparable with the base."]
 
 
 def test_another_suite_is_no_base_for_gates():
