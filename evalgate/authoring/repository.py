@@ -1,4 +1,4 @@
-"""What a suite wants from the repository around it: the workflow, and a line in .gitignore."""
+"""What a suite wants from the repository around it: the workflows, and a line in .gitignore."""
 
 import json
 import os
@@ -16,7 +16,10 @@ from evalgate.settings import Settings
 from evalgate.suite import yaml12
 from evalgate.suite.files import entries_of, real
 
-_WORKFLOW = Path(__file__).with_name("workflow.yml")
+_GATE = Path(__file__).with_name("workflow.yml")
+_NIGHTLY = Path(__file__).with_name("workflow-nightly.yml")
+_SCHEDULE = re.compile(r"^\s*schedule:", re.MULTILINE)
+_PULL_REQUEST = re.compile(r"^\s*pull_request:", re.MULTILINE)
 _USES = re.compile(r"uses:.*/evalgate@")
 _PATH_INPUT = re.compile(r"""^\s*path:\s*["']?(.*?)["']?\s*(?:#.*)?$""", re.MULTILINE)
 
@@ -65,8 +68,18 @@ def _append(file: Path, line: str) -> None:
 
 def _workflow_offer(top: Path, project: Project, settings: Settings) -> Iterator[_Offer]:
     folder, path = top / ".github/workflows", project.root.relative_to(top).as_posix()
-    existing = [Path(entry) for entry in entries_of(folder).values() if entry.is_file()]
-    if any(_gates(file.read_text(encoding="utf-8", errors="replace"), path) for file in existing):
+    files = [Path(entry) for entry in entries_of(folder).values() if entry.is_file()]
+    texts = {file: file.read_text(encoding="utf-8", errors="replace") for file in files}
+    existing = [file for file in files if _evaluates(texts[file], path)]
+    scheduled = [file for file in existing if _SCHEDULE.search(texts[file])]
+    gates = [file for file in existing if file not in scheduled or _PULL_REQUEST.search(texts[file])]
+    for file in gates:
+        if file in scheduled:
+            terminal.warn(
+                f"warning: {terminal.shown(file)} has a `schedule`, so in a public repository GitHub disables it after "
+                "60 idle days, for pull requests too. Move the schedule to a file of its own: see docs/workflows.md."
+            )
+    if gates:
         return
     if not real(folder).is_relative_to(top) or "${{" in path:
         terminal.warn(f"warning: no workflow for {project.root} can be written to {folder}.")
@@ -74,11 +87,17 @@ def _workflow_offer(top: Path, project: Project, settings: Settings) -> Iterator
     # Workflows of one name would share a concurrency group, and cancel one another.
     stems = {Path(name).stem for name in entries_of(folder)}
     name = free_name("evalgate" if "evalgate" not in stems else slug(f"evalgate {path}", ""), stems.__contains__)
-    file, text = folder / f"{name}.yml", workflow_text(name, _default_branch(top), path, settings)
-    yield _Offer(f"{terminal.shown(file)}, which runs the suite on pull requests", partial(_create, file, text))
+    fill = partial(_workflow_text, gate=name, branch=_default_branch(top), path=path, settings=settings)
+    gate = folder / f"{name}.yml"
+    new, what = {gate: fill(_GATE, name)}, f"{terminal.shown(gate)}, which runs the suite on pull requests"
+    if not scheduled:
+        nightly = folder / f"{free_name(f'{name}-nightly', stems.__contains__)}.yml"
+        new[nightly] = fill(_NIGHTLY, nightly.stem)
+        what += f", and {nightly.name}, which runs it every night"
+    yield _Offer(what, partial(_create, new))
 
 
-def _gates(workflow: str, path: str) -> bool:
+def _evaluates(workflow: str, path: str) -> bool:
     """Whether it runs evalgate on the plugin or on a folder that holds it."""
     if not (found := _USES.search(workflow)):
         return False
@@ -86,8 +105,9 @@ def _gates(workflow: str, path: str) -> bool:
     return any(Path(path).is_relative_to(target) or "${{" in target for target in targets)
 
 
-def workflow_text(name: str, branch: str, path: str, settings: Settings) -> str:
-    text = _WORKFLOW.read_text(encoding="utf-8").replace("name: evalgate\n", f"name: {name}\n", 1)
+def _workflow_text(template: Path, name: str, *, gate: str, branch: str, path: str, settings: Settings) -> str:
+    text = re.sub(r"(?m)^name: .*", f"name: {name}", template.read_text(encoding="utf-8"))
+    text = text.replace("group: evalgate-", f"group: {gate}-")
     text = text.replace("branches: [main]", f"branches: [{_scalar(branch)}]")
     inputs = {
         "path": None if path == "." else path,
@@ -110,13 +130,14 @@ def _scalar(text: str) -> str:
     return text if plain else json.dumps(text, ensure_ascii=False)
 
 
-def _create(file: Path, text: str) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("x", encoding="utf-8", errors="replace") as stream:
-        stream.write(text)
-    terminal.say(f"Wrote {terminal.shown(file)}. Before you push it:")
-    if "OWNER/" in text:
-        terminal.say("  - replace OWNER in it with the account that you got evalgate from")
+def _create(workflows: dict[Path, str]) -> None:
+    for file, text in workflows.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("x", encoding="utf-8", errors="replace") as stream:
+            stream.write(text)
+    terminal.say(f"Wrote {' and '.join(map(terminal.shown, workflows))}. Before you push:")
+    if any("OWNER/" in text for text in workflows.values()):
+        terminal.say("  - replace OWNER with the account that you got evalgate from")
     terminal.say("  - give the repository its key: gh secret set ANTHROPIC_API_KEY")
 
 

@@ -5,8 +5,6 @@ on:
   merge_group:
   push:
     branches: [main] # supplies the shared recordings and the base result
-  schedule:
-    - cron: "17 3 * * *" # runs live, to catch model drift
   workflow_dispatch:
 
 concurrency:

@@ -6,8 +6,6 @@ on:
   merge_group:
   push:
     branches: [main]
-  schedule:
-    - cron: "17 3 * * *"
 
 concurrency:
   group: ${{ github.workflow }}-${{ github.ref }}

@@ -1,0 +1,1 @@
+../../examples/workflows/evalgate-nightly.yml
