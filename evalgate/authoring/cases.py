@@ -33,8 +33,8 @@ class NewCase:
     graders: tuple[Grader, ...]
     # The frontmatter of prompt.md.
     options: Mapping[str, Any]
-    # What the workspace starts with, by its path there.
-    inputs: Mapping[str, Path] = field(default_factory=dict)
+    # What the workspace starts with, by its path there: a file to copy, or the text itself.
+    inputs: Mapping[str, Path | str] = field(default_factory=dict)
 
 
 def slug(text: str, otherwise: str) -> str:
@@ -76,7 +76,8 @@ def load_alone(case: NewCase) -> Suite:
         return load_suite(Settings(target=folder))
 
 
-def _build(case: NewCase, folder: Path) -> None:
+def case_texts(case: NewCase) -> dict[str, str]:
+    """The case's files by their paths, apart from its inputs."""
     files = {layout.PROMPT_FILE: _markdown(case.options, case.prompt)}
     for grader in case.graders:
         keys = {"type": grader.type} | grader.model_dump(exclude={"name"}, exclude_defaults=True)
@@ -86,13 +87,20 @@ def _build(case: NewCase, folder: Path) -> None:
         context = {"scaffold_script": "scaffold.sh"}
         files[layout.CASE_FILE] = _yaml({"schema_version": "1.1", "name": case.name, "context": context})
         files["scaffold.sh"] = _SCAFFOLD
+    return files
+
+
+def _build(case: NewCase, folder: Path) -> None:
     (folder / "graders").mkdir(parents=True)
-    for name, text in files.items():
+    for name, text in case_texts(case).items():
         # JSON can spell half of a surrogate pair, which UTF-8 cannot.
         (folder / name).write_text(text, encoding="utf-8", errors="replace", newline="\n")
     for name, source in case.inputs.items():
         (folder / "files" / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source, folder / "files" / name)
+        if isinstance(source, Path):
+            shutil.copy(source, folder / "files" / name)
+        else:
+            (folder / "files" / name).write_bytes(source.encode(errors="replace"))
 
 
 def _markdown(keys: Mapping[str, Any], body: str) -> str:

@@ -28,11 +28,13 @@ class Project:
     def skills(self) -> list[Skill]:
         return [skill for plugin in self.plugins for skill in skills_of(plugin, self.root)]
 
+    def find_skill(self, name: str) -> Skill | None:
+        return next((skill for skill in self.skills() if skill.is_called(name)), None)
+
     def skill_named(self, name: str) -> Skill:
-        skills = self.skills()
-        if found := next((skill for skill in skills if name in skill.names), None):
+        if found := self.find_skill(name):
             return found
-        known = [skill.name for skill in skills]
+        known = [skill.name for skill in self.skills()]
         choices = f"Name one of {listed(known)} with --skill." if known else "Give the plugin's folder as the target."
         raise UserError(f"{self.root} has no skill {quoted(name)}.{did_you_mean(name, known)} {choices}")
 

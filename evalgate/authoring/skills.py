@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from evalgate.authoring.regex_dialect import escape
 from evalgate.suite import layout
 from evalgate.suite.components import Components
 from evalgate.suite.documents import parse_markdown
@@ -37,6 +38,12 @@ class Skill:
     @property
     def command(self) -> str:
         return f"/{self.plugin.name}:{self.name}" if self.plugin else f"/{self.name}"
+
+    def is_called(self, name: str) -> bool:
+        """With or without its plugin's name before it."""
+        return name in self.names or (
+            self.plugin is not None and name.removeprefix(f"{self.plugin.name}:") in self.names
+        )
 
     def path_grader(self, *, should_trigger: bool) -> ToolUsedGrader:
         agent = self.kind == "agent"
@@ -85,4 +92,4 @@ def _skill(plugin: Plugin, file: Path, placed_name: str, *, is_agent: bool) -> S
 
 def _as_regex(name: str) -> str:
     """Graders match a call's input as JSON."""
-    return re.sub(r"[\\^$.*+?()[\]{}|]", r"\\\g<0>", json.dumps(name, ensure_ascii=False)[1:-1])
+    return escape(json.dumps(name, ensure_ascii=False)[1:-1])

@@ -25,7 +25,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--bare", metavar="NAME", help="Write one blank case instead. It needs no key.")
     source.add_argument(
-        "--from", dest="source", metavar="FILE", help="Convert skill-creator's evals instead. It needs no key."
+        "--from",
+        dest="source",
+        metavar="FILE",
+        help="Convert an evals.json or a trigger list instead. It needs no key.",
     )
     parser.add_argument("-y", "--yes", action="store_true", help="Ask nothing, and accept every case and offer.")
     parser.add_argument("--goal", metavar="TEXT", help="What a good result looks like.")
