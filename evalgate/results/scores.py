@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Iterable, Sequence
 
-from evalgate.results.document import Arms, CaseResult, GraderDefinition, ResultDocument, Run
+from evalgate.results.document import Arms, CaseResult, ResultDocument, Run
 
 # Far above the rounding error of a sum of weights, and far below any real difference between scores.
 TOLERANCE = 1e-9
@@ -45,26 +45,9 @@ def measured_nothing(document: ResultDocument) -> bool:
     return not any(graded_scores(case.arms.with_) for case in document.cases)
 
 
-def call_range(grader: GraderDefinition) -> tuple[float, float | None]:
-    """The fewest and the most calls that a tool_used grader accepts."""
-    least, most = (
-        value if isinstance(value, int | float) else None for value in map(grader.config.get, ("min", "max"))
-    )
-    return (0 if most == 0 else 1) if least is None else least, most
-
-
-def known_baseline(case: CaseResult) -> float | None:
-    """What a case that only checks that a skill fired would score without the plugin. None for any other case."""
-    if not all(grader.type == "tool_used" and grader.config.get("tool") == "Skill" for grader in case.graders):
-        return None
-    total = sum(grader.weight for grader in case.graders)
-    met = sum(grader.weight for grader in case.graders if call_range(grader)[0] == 0)
-    return met / total if met < total else None
-
-
 def has_unchecked_min_delta(case: CaseResult) -> bool:
     ran_one_arm = case.arms.without is None and bool(graded_scores(case.arms.with_))
-    return case.min_delta is not None and ran_one_arm and known_baseline(case) is None
+    return case.min_delta is not None and ran_one_arm
 
 
 def is_slash_command(case: CaseResult) -> bool:

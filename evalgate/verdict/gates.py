@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from evalgate.results.document import Arms, CaseResult, GateFailure
 from evalgate.results.outcome import below, threshold_failure
-from evalgate.results.scores import graded_scores, known_baseline, mean, reaches
+from evalgate.results.scores import graded_scores, mean, reaches
 from evalgate.verdict import noise
 from evalgate.verdict.noise import Scores
 
@@ -57,12 +57,9 @@ def doubts(case: CaseResult, base_scores: Scores, limit: int) -> list[Doubt]:
     if not with_plugin.planned:
         return []
     found = [_threshold(with_plugin, case.threshold, limit)]
-    if case.min_delta is not None:
+    if case.min_delta is not None and without.planned:
         bar = min(case.min_delta, 0.0) if case.must_not_trigger else case.min_delta
-        if without.planned:
-            found.append(_min_delta(with_plugin, without, bar, limit, no_harm=case.must_not_trigger and bar == 0))
-        elif case.arms.without is None and (baseline := known_baseline(case)) is not None:
-            found.append(_min_delta_over_known(with_plugin, baseline, bar, limit))
+        found.append(_min_delta(with_plugin, without, bar, limit, no_harm=case.must_not_trigger and bar == 0))
     if base_scores:
         found.append(_regression(with_plugin, base_scores, limit))
     return [doubt for doubt in found if doubt]
@@ -92,16 +89,6 @@ def _min_delta(with_plugin: ArmScores, without: ArmScores, bar: float, limit: in
     rule = "the minimum for a case that must do no harm" if no_harm else "the minimum"
     message = f"Δ {below(delta, bar, '+')}, {rule}{with_plugin.over}."
     return Doubt(GateFailure(gate="min_delta", message=message), open=by_chance and within_reach, needs_without=True)
-
-
-def _min_delta_over_known(scores: ArmScores, baseline: float, bar: float, limit: int) -> Doubt | None:
-    if (doubt := _threshold(scores, baseline + bar, limit)) is None:
-        return None
-    message = (
-        f"Δ {below(mean(scores.all) - baseline, bar, '+')}, the minimum{scores.over}. "
-        f"The skill cannot fire without the plugin, so the baseline counts as {baseline:.2f}."
-    )
-    return Doubt(GateFailure(gate="min_delta", message=message), open=doubt.open)
 
 
 def _regression(scores: ArmScores, base_scores: Scores, limit: int) -> Doubt | None:

@@ -16,7 +16,7 @@ from evalgate.results.document import (
     SuiteInfo,
 )
 from evalgate.results.outcome import hook_failures
-from evalgate.results.scores import TOLERANCE, call_range, known_baseline, scores_of
+from evalgate.results.scores import TOLERANCE, reaches, scores_of
 from evalgate.results.wording import listed
 from evalgate.verdict.confirmation import case_doubts
 
@@ -85,8 +85,9 @@ def edited_graders(case: CaseResult, earlier: CaseResult) -> list[str]:
 def _gates(case: CaseResult, earlier: CaseResult, lost: _Lost) -> Iterator[Loosening]:
     if case.threshold < earlier.threshold:
         yield _changed("threshold", earlier.threshold, case.threshold, lost.get("threshold", False))
-    has_no_delta = case.arms.without is None and known_baseline(case) is None
-    if earlier.min_delta is not None:
+    is_known = _has_known_baseline(case, earlier)
+    has_no_delta = case.arms.without is None and not is_known
+    if earlier.min_delta is not None and not is_known:
         # Without a baseline, nobody knows whether the old minimum is met.
         needed = None if has_no_delta and earlier.arms.without else lost.get("min_delta", False)
         if case.min_delta is None or case.min_delta < earlier.min_delta:
@@ -99,6 +100,18 @@ def _gates(case: CaseResult, earlier: CaseResult, lost: _Lost) -> Iterator[Loose
         yield _changed("allow_hook_failures", "false", "true", lost.get("hook_not_started", False))
     if len(case.arms.with_) < len(earlier.arms.with_):
         yield _changed("runs", len(earlier.arms.with_), len(case.arms.with_), False)
+
+
+def _has_known_baseline(case: CaseResult, earlier: CaseResult) -> bool:
+    """A case that only checks that the plugin was used needs no baseline, and its threshold holds its minimum Δ."""
+    checks_use = (
+        grader.type in ("tool_used", "tool_order") or "mock_calls" in map(grader.config.get, ("target", "focus"))
+        for grader in case.graders
+    )
+    without = set(scores_of(earlier.arms.without))
+    if case.arms.without or not (case.graders and all(checks_use)) or len(without) != 1:
+        return False
+    return earlier.min_delta is None or reaches(case.threshold, min(1, without.pop() + earlier.min_delta))
 
 
 def _graders(case: CaseResult, earlier: CaseResult, lost: _Lost, *, flattered: bool) -> Iterator[Loosening]:
@@ -119,7 +132,7 @@ def _graders(case: CaseResult, earlier: CaseResult, lost: _Lost, *, flattered: b
         if (new.weight < old.weight and (reweighted or flattered)) or (new.weight > old.weight and flattered):
             yield _changed(f"{name} weight", old.weight, new.weight, needed)
         if old.type == new.type == "tool_used":
-            (old_min, old_max), (new_min, new_max) = call_range(old), call_range(new)
+            (old_min, old_max), (new_min, new_max) = _call_range(old), _call_range(new)
             if new_min < old_min:
                 yield _changed(f"{name} min", old_min, new_min, None)
             if old_max is not None and (new_max is None or new_max > old_max):
@@ -144,6 +157,14 @@ def _grader_pairs(case: CaseResult, earlier: CaseResult) -> list[tuple[GraderDef
 def _question(grader: GraderDefinition) -> tuple[str, dict[str, object]]:
     """What a grader asks, without the options that are compared one by one."""
     return grader.type, {key: value for key, value in grader.config.items() if key not in ("arm", "min", "max")}
+
+
+def _call_range(grader: GraderDefinition) -> tuple[float, float | None]:
+    """The fewest and the most calls that a tool_used grader accepts."""
+    least, most = (
+        value if isinstance(value, int | float) else None for value in map(grader.config.get, ("min", "max"))
+    )
+    return (0 if most == 0 else 1) if least is None else least, most
 
 
 def _unscored(case: CaseResult) -> set[str]:
