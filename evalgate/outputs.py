@@ -1,12 +1,13 @@
 """Writes and prints a concluded result. One that cannot be written never changes the exit code."""
 
+import logging
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from evalgate.errors import UserError
+from evalgate.bugs import known_failure
 from evalgate.reports.formats import render
 from evalgate.results.document import ResultDocument
 from evalgate.results.files import write_atomically
@@ -20,18 +21,23 @@ DOCUMENT_NAME = "aggregate-result.json"
 REPORT_NAME = "report.html"
 _MOST_RUNS_IN_A_HURRY = 500
 
+Target = TypeVar("Target")
+
 
 def write_outputs(document: ResultDocument, folder: Path | None, settings: Settings, progress: Progress) -> None:
     """Without a folder, only the files that the settings name are written."""
 
-    def attempt(write: Callable[[Path], None], path: Path | None) -> bool:
+    def attempt(write: Callable[[Target], None], target: Target | None) -> bool:
         try:
-            if path:
-                write(path)
-        except (UserError, OSError) as error:
-            progress.warn(f"warning: {error}")
+            if target:
+                write(target)
+        except Exception as error:
+            if failure := known_failure(error):
+                progress.warn(f"warning: {failure}")
+            else:
+                logging.getLogger(__name__).exception("An output could not be written.")
             return False
-        return path is not None
+        return target is not None
 
     folder = folder if document.cases or settings.output_dir else None
     report = settings.report or (folder and folder / REPORT_NAME)
@@ -43,12 +49,11 @@ def write_outputs(document: ResultDocument, folder: Path | None, settings: Setti
     attempt(partial(write_document, document), Path(settings.json) if settings.json not in (None, STDOUT) else None)
     attempt(partial(write_report, document, "junit"), settings.junit)
     has_report = attempt(partial(write_report, document, "html"), report)
-    with suppress(BrokenPipeError):
-        if settings.json == STDOUT:
-            sys.stdout.buffer.writelines(document_chunks(document))
-        elif settings.json is None and (document.cases or not load_errors(document)):
-            print(render(document, "table"), end="")
-        sys.stdout.flush()
+    if settings.json == STDOUT:
+        attempt(sys.stdout.buffer.writelines, document_chunks(document))
+    elif settings.json is None and (document.cases or not load_errors(document)):
+        attempt(_print_table, document)
+    sys.stdout.flush()
     if has_report:
         progress.say(f"Report: {report}")
     if settings.publish_report:
@@ -57,3 +62,7 @@ def write_outputs(document: ResultDocument, folder: Path | None, settings: Setti
 
 def write_report(document: ResultDocument, format: str, path: Path) -> None:
     write_atomically(path, [render(document, format).encode(errors="replace")])
+
+
+def _print_table(document: ResultDocument) -> None:
+    print(render(document, "table"), end="")

@@ -72,6 +72,9 @@ class Settings:
     outage_seconds: float = _option(
         600.0, "How long to wait for a failing provider.", values.number(0, 86_400), "SECONDS"
     )
+    deadline_minutes: float | None = _option(
+        None, "Stop after this long, with a partial result.", values.minutes, "MINUTES"
+    )
     dry_run: bool = _switch("Say what would run and about what it would cost, for free.")
 
     cache: Literal["use", "refresh", "only", "off"] = _choice(
@@ -114,6 +117,11 @@ class Settings:
     report: Path | None = _option(None, "Write the HTML report here.", values.path, "PATH", in_action=False)
     output_dir: Path | None = _option(
         None, "Where results go, in place of a new folder in the suite's results/.", values.path, "DIR", in_action=False
+    )
+    traces: Literal["all", "offline", "none"] = _choice(
+        "all",
+        "Whose traces and transcripts the results show. `offline` leaves out runs with network grants or real servers.",
+        *("all", "offline", "none"),
     )
     keep_temp: bool = _switch("Keep each run's workspace beside its trace.")
     verbose: bool = _switch("Print each grader's verdict and each retry.")

@@ -84,6 +84,12 @@ def dollars(value: str) -> float:
     return amount
 
 
+def minutes(value: str) -> float:
+    if not 0 < _float(value) < math.inf:
+        raise ValueError("a number of minutes above 0, such as 30 or 0.5")
+    return float(value)
+
+
 def shard(value: str) -> tuple[int, int]:
     match = re.fullmatch(r"(\d+)\s*/\s*(\d+)", value)
     if not match or not 1 <= int(match[1]) <= int(match[2]) <= 256:

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from evalgate import __version__
 from evalgate.errors import UserError
+from evalgate.terminal import protect_from_terminal, stdout_error
 from evalgate.text import inert
 
 COMMANDS = {
@@ -22,6 +23,8 @@ COMMANDS = {
     "schema": "Print a JSON Schema for editors.",
     "completion": "Print a shell completion script.",
 }
+# These have no verdict. What they print is all that they make, so losing it is a failure.
+_ONLY_PRINT = ("report", "schema", "completion")
 
 
 class Parser(argparse.ArgumentParser):
@@ -46,29 +49,30 @@ def build_parser(commands: Sequence[str] = tuple(COMMANDS)) -> argparse.Argument
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    protect_from_terminal()
     try:
-        args, unknown = build_parser(argv[:1]).parse_known_args(argv)
-        if unknown:
-            args.parser.error(_not_understood(args.parser, unknown[0]))
-        return int(args.execute(args))
-    except BrokenPipeError:
-        return 1
-    except (UserError, OSError) as error:
-        print(f"error: {inert(str(error))}", file=sys.stderr)
-        return 1
+        return _execute(argv)
     except KeyboardInterrupt:
         return 130
-    finally:
-        _let_go_of_closed_pipes()
+    except Exception as error:
+        from evalgate.bugs import BugLog, exit_code
+
+        failure = BugLog(os.environ).explain(error)
+        print(f"error: {inert(str(failure))}", file=sys.stderr)
+        return exit_code(failure)
 
 
-def _let_go_of_closed_pipes() -> None:
-    """Python would otherwise replace the exit code with 120."""
-    for stream in (sys.stdout, sys.stderr):
-        try:
-            stream.flush()
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+def _execute(argv: Sequence[str]) -> int:
+    args, unknown = build_parser(argv[:1]).parse_known_args(argv)
+    if unknown:
+        args.parser.error(_not_understood(args.parser, unknown[0]))
+    code = int(args.execute(args))
+    if error := stdout_error():
+        lost = f"Cannot write to stdout ({error.strerror}), so some of the output is lost."
+        if argv[0] in _ONLY_PRINT:
+            raise UserError(lost)
+        print(f"warning: {lost}", file=sys.stderr)
+    return code
 
 
 def _not_understood(parser: argparse.ArgumentParser, word: str) -> str:

@@ -1,6 +1,7 @@
 """`evalgate merge`: joins the results of shards, and exits by the contract."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from evalgate.bugs import logging_bugs
     from evalgate.outputs import write_outputs
     from evalgate.results.storage import write_document
     from evalgate.runner.progress import Progress
@@ -32,7 +34,8 @@ def execute(args: argparse.Namespace) -> int:
     # This file is the only copy, so failing to write it is an error. The table is printed all the same.
     only_copy = Path(settings.json) if settings.json not in (None, STDOUT) else None
     others = replace(settings, json=None) if only_copy else settings
-    write_outputs(document, None, others, Progress(quiet=True, verbose=False))
+    with logging_bugs(os.environ):
+        write_outputs(document, None, others, Progress(quiet=True, verbose=False))
     if only_copy:
         write_document(document, only_copy)
     return document.verdict.exit_code

@@ -1,23 +1,24 @@
 """What the operator sees while a suite runs, on stderr."""
 
 import sys
-from contextlib import suppress
 
 from evalgate.reports.figures import money
 from evalgate.runner.plan import Job
 from evalgate.text import inert, one_line
+from evalgate.withholding import is_withheld, withhold_run
 
 
 class Progress:
-    def __init__(self, *, quiet: bool, verbose: bool) -> None:
+    """Prints a line for each finished run, and retries and warnings. `traces` is the setting of that name."""
+
+    def __init__(self, *, quiet: bool, verbose: bool, traces: str = "all") -> None:
+        self._traces = traces
         self._quiet = quiet
         self._verbose = verbose
         self._expected = self._finished = self._retries = 0
 
     def warn(self, text: str) -> None:
-        # A reader that has gone, as `head` does, must not cost the result.
-        with suppress(OSError):
-            print(inert(text.rstrip("\n")), file=sys.stderr, flush=True)
+        print(inert(text.rstrip("\n")), file=sys.stderr, flush=True)
 
     def say(self, text: str) -> None:
         if not self._quiet:
@@ -35,6 +36,9 @@ class Progress:
     def finished(self, job: Job) -> None:
         run = job.run
         assert run
+        # A CI log has the same readers as the results.
+        if is_withheld(self._traces, reaches_outside=job.plan.grants.reach_outside):
+            withhold_run(run := run.model_copy(deep=True))
         self._finished += 1
         if job.plan.skipped:
             result = "skipped by --free-only"

@@ -1,0 +1,66 @@
+"""Takes what runs read and wrote out of a result that others can see. Scores, counts and costs stay."""
+
+import re
+import shutil
+from pathlib import Path
+
+from evalgate.results.document import CaseResult, GraderResult, ResultDocument, Run, Step
+from evalgate.results.scores import case_runs
+
+_WITHHELD = "[withheld]"
+_NOTICE = "Withheld, since it may hold private data. Set `traces` to `all` to see it."
+# Their explanations hold only the grader's own pattern and counts.
+_PLAIN_GRADERS = ("regex", "tool_used", "tool_order")
+# Their messages come from evalgate or the provider, and never from the sandbox or a judge.
+_PLAIN_CAUSES = ("interrupted", "deadline", "cost_ceiling", "not_recorded", "auth_failed", "machine_overloaded")
+# A run's trace, or its kept workspace.
+_RUN_FILE = re.compile(r"with(out)?-\d+(\.jsonl)?")
+
+
+def is_withheld(traces: str, *, reaches_outside: bool) -> bool:
+    """`traces` is the setting of that name."""
+    return traces == "none" or (traces == "offline" and reaches_outside)
+
+
+def withhold(document: ResultDocument, folder: Path, traces: str) -> None:
+    """Changes the document and its results folder. Conclude afterwards, since findings may quote the runs."""
+    for case in document.cases:
+        if is_withheld(traces, reaches_outside=case.reaches_outside):
+            _remove_files(case, folder)
+            plain = {grader.name for grader in case.graders if grader.type in _PLAIN_GRADERS}
+            for run in case_runs(case):
+                withhold_run(run, plain)
+
+
+def withhold_run(run: Run, plain_graders: set[str] | None = None) -> None:
+    run.trace_path, run.files = "", []
+    if run.transcript:
+        run.transcript = [Step(kind="omitted", text=_NOTICE)]
+    if run.error and not (run.limit_hit and run.status == "graded") and run.unscored_reason not in _PLAIN_CAUSES:
+        run.error = _NOTICE
+    if run.aborted:
+        run.aborted.reason = _NOTICE
+    if run.refused_hosts:
+        run.refused_hosts = [_WITHHELD]
+    for fault in run.plugin_faults:
+        fault.stderr = fault.stderr and _NOTICE
+    for grader in run.graders:
+        _withhold_verdict(grader, plain=grader.name in (plain_graders or ()))
+
+
+def _withhold_verdict(grader: GraderResult, *, plain: bool) -> None:
+    grader.evidence = grader.judge_reasons = None
+    if not (plain or grader.skipped):
+        grader.explanation = _NOTICE
+
+
+def _remove_files(case: CaseResult, folder: Path) -> None:
+    # Files are found by name, since a run that was cut short may have left one that the document does not list.
+    traces = (folder / "traces").resolve()
+    own = (traces / case.dir).resolve()
+    for path in own.glob("*") if own.is_relative_to(traces) else ():
+        if _RUN_FILE.fullmatch(path.name):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    # A mock's recorded answer holds the agent's call, and cases share these files.
+    if any(run.mocks and run.mocks.get("calls", {}).get("total") for run in case_runs(case)):
+        shutil.rmtree(folder / "mock-recordings", ignore_errors=True)
