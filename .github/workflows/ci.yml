@@ -30,6 +30,21 @@ jobs:
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/check
 
+  # GitHub's macOS runners have no Docker, so this covers the process sandbox and what needs no sandbox.
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 30
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - run: make demo
+      - run: >-
+          .venv/bin/pytest -n auto tests/authoring tests/cli tests/example tests/gateway tests/graders tests/mocks
+          tests/recordings tests/results tests/sandbox tests/suite tests/verdict
+
   example:
     runs-on: ubuntu-24.04
     timeout-minutes: 15
