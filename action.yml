@@ -34,6 +34,8 @@ inputs:
   save-cache:
     description: Save new recordings to the Actions cache.
     default: "true"
+  retention-days:
+    description: How long GitHub keeps the artifact. By default, as long as the repository's settings say.
   merge:
     description: Join the shards of this workflow run, in place of running the suite.
     default: "false"
@@ -85,6 +87,9 @@ inputs:
     description: The most runs at once. By default it follows memory and the provider.
   outage-seconds:
     description: How long to wait for a failing provider. By default, 600.
+  deadline-minutes:
+    description: Stop after this long, with a partial result. The image's build counts.
+    default: "330"
   dry-run:
     description: Say what would run and about what it would cost, for free.
   cache:
@@ -115,6 +120,11 @@ inputs:
     description: A value for one of the plugin's userConfig options. One a line.
   junit:
     description: Write JUnit XML here.
+  traces:
+    description: >-
+      Whose traces and transcripts the results show. `offline` leaves out runs with network grants or real servers.
+      One of: all, offline, none.
+    default: offline
   keep-temp:
     description: Keep each run's workspace beside its trace.
   verbose:
@@ -123,7 +133,7 @@ inputs:
 outputs:
   exit-code:
     description: The code that the action ends with.
-    value: ${{ steps.evaluate.outputs.exit-code || '1' }}
+    value: ${{ steps.evaluate.outputs.exit-code || '2' }}
   passed:
     description: Whether every gate passed. It is false for a failure that `report-only` forgives.
     value: ${{ steps.evaluate.outputs.passed || 'false' }}
@@ -201,6 +211,7 @@ runs:
       env:
         EVALGATE_INPUTS: ${{ toJSON(inputs) }}
         EVALGATE_FOLDER: ${{ steps.prepare.outputs.folder }}
+        EVALGATE_ACTION_STARTED: ${{ steps.prepare.outputs.started }}
       run: exec python3 -BES -m evalgate.github.host evaluate
 
     - name: Save recordings
@@ -220,6 +231,7 @@ runs:
         name: ${{ steps.prepare.outputs.artifact }}
         path: ${{ steps.prepare.outputs.results-dir }}
         overwrite: true
+        retention-days: ${{ steps.prepare.outputs.retention-days }}
         include-hidden-files: true # the traces of a suite below a folder such as .claude
 
     - name: Publish

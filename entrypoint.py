@@ -3,33 +3,35 @@
 import os
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 
-from evalgate.errors import UserError
+from evalgate.bugs import LOG_NAME, BugLog, logging_bugs
 from evalgate.evaluate import evaluate
 from evalgate.github import outcome
 from evalgate.github.context import Context
 from evalgate.github.earlier import with_earlier_results
+from evalgate.github.failure import failed_result
 from evalgate.github.inputs import is_keyless, read_settings, run_environment
 from evalgate.github.merging import merge_shards
-from evalgate.github.plan import Inputs, Plan
+from evalgate.github.plan import Deadline, Inputs, Plan
 from evalgate.github.publishing import publish
 from evalgate.github.steps import exit_code_of
 from evalgate.outputs import write_outputs
 from evalgate.results.document import ResultDocument
 from evalgate.runner.progress import Progress
 from evalgate.text import inert
-from evalgate.times import timestamp
 
 
 def run(inputs: Inputs, plan: Plan, context: Context, environ: Mapping[str, str]) -> int:
     try:
         document = _result(inputs, plan, context, environ)
-    except (UserError, OSError) as error:
+    except Exception as error:
         # The merge step will name this shard as missing.
         if inputs["shard"]:
             raise
-        print(f"error: {inert(str(error))}", file=sys.stderr)
-        document = outcome.failed_start(str(error), timestamp())
+        failure = BugLog(environ, plan.results / LOG_NAME).explain(error)
+        print(f"error: {inert(str(failure))}", file=sys.stderr)
+        document = ResultDocument.model_validate(failed_result(failure))
     if document is None:
         return 0
     document.commit = document.commit or context.pushed_commit or context.sha
@@ -42,11 +44,15 @@ def _result(inputs: Inputs, plan: Plan, context: Context, environ: Mapping[str, 
     settings = with_earlier_results(read_settings(inputs, plan, context, environ), inputs, plan, context)
     if inputs.merging:
         document = merge_shards(inputs, plan, settings, environ)
-        write_outputs(document, plan.results, settings, Progress(quiet=False, verbose=False))
-    elif evaluated := evaluate(settings, environ, commit=context.pushed_commit).document:
-        document = evaluated
+        # The shards may have checked out another commit than the branch's.
+        settings = settings if inputs["history"] or document.commit == context.sha else replace(settings, history=None)
+        with logging_bugs(environ, plan.results / LOG_NAME):
+            write_outputs(document, plan.results, settings, Progress(quiet=False, verbose=False))
     else:
-        return None
+        used = Deadline.of(inputs, environ).seconds_used
+        if not (evaluated := evaluate(settings, environ, commit=context.pushed_commit, seconds_used=used).document):
+            return None
+        document = evaluated
     if is_keyless(context, environ):
         outcome.settle_keyless(document, pass_unevaluated=inputs.pass_unevaluated)
     return document
@@ -54,9 +60,8 @@ def _result(inputs: Inputs, plan: Plan, context: Context, environ: Mapping[str, 
 
 def main(step: str, environ: Mapping[str, str]) -> int:
     inputs, perform = Inputs(environ), {"evaluate": run, "publish": publish}[step]
-    return exit_code_of(
-        lambda: perform(inputs, Plan.of(environ), Context.read(environ), run_environment(inputs, environ))
-    )
+    environ = run_environment(inputs, environ)
+    return exit_code_of(lambda: perform(inputs, Plan.of(environ), Context.read(environ), environ), environ)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from evalgate.github.client import GitHubFailed, connect
+    from evalgate.github.client import GitHubFailed
+    from evalgate.github.connection import Connection
     from evalgate.github.context import Context
     from evalgate.github.destination import Destination, key_of
     from evalgate.github.steps import add_summary, annotate
@@ -49,7 +50,7 @@ def execute(args: argparse.Namespace) -> int:
     if not token:
         raise UserError("GITHUB_TOKEN is not set. In a workflow, add `GITHUB_TOKEN: ${{ github.token }}` to `env`.")
     try:
-        print(destination.post(connect(context, token), document))
+        print(destination.post(Connection(context, token), document))
     except GitHubFailed as failure:
         annotate("warning", f"The comment was not posted. {failure}")
         add_summary(os.environ, render(document, "summary", destination.links(document)))

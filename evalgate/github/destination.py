@@ -4,18 +4,13 @@ import re
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ghapi.core import GhApi
-
 from evalgate.github import sticky
-from evalgate.github.client import pages, persist
+from evalgate.github.client import Api, persist
 from evalgate.github.context import Context
-from evalgate.github.plan import slug, suite_key
+from evalgate.github.plan import KEY_FIELD, slug, suite_key
 from evalgate.reports.formats import render
 from evalgate.reports.links import Links
 from evalgate.results.document import ResultDocument
-
-# The action notes its name for the suite in results.json, so that `evalgate comment` updates the same comment.
-_KEY_FIELD = "actionKey"
 
 
 @dataclass(frozen=True)
@@ -43,7 +38,7 @@ class Destination:
         blob_url = f"{self.context.repository_url}/blob/{commit}" if commit else None
         return Links(self.artifact_url, self.context.run_url, blob_url)
 
-    def post(self, api: GhApi, document: ResultDocument) -> str:
+    def post(self, api: Api, document: ResultDocument) -> str:
         """Creates or updates the comment, and says what it did."""
         number = self.pull_request or persist(lambda: self._followed_pull_request(api), sticky.PERMISSION)
         if number is None:
@@ -56,20 +51,20 @@ class Destination:
         commit = self.pushed_commit or document.commit or ""
         return commit if re.fullmatch(r"[0-9a-f]{40,64}", commit) else ""
 
-    def _followed_pull_request(self, api: GhApi) -> int | None:
+    def _followed_pull_request(self, api: Api) -> int | None:
         """The event lists no pull request from a fork, so look for the one at the run's branch and commit."""
         source = self.context.field("workflow_run.head_repository.full_name") or self.context.repository
         head = f"{source.partition('/')[0]}:{self.context.field('workflow_run.head_branch')}"
-        listed = (pull for page in pages(api.pulls.list, state="open", head=head) for pull in page)
-        return next((int(pull.number) for pull in listed if pull.head.sha == self.pushed_commit), None)
+        listed = (pull for page in api.pages("/pulls", state="open", head=head) for pull in page)
+        return next((int(pull["number"]) for pull in listed if pull["head"]["sha"] == self.pushed_commit), None)
 
 
 def note_key(document: ResultDocument, key: str) -> None:
-    setattr(document, _KEY_FIELD, key)
+    setattr(document, KEY_FIELD, key)
 
 
 def key_of(document: ResultDocument) -> str:
-    noted = getattr(document, _KEY_FIELD, None)
+    noted = getattr(document, KEY_FIELD, None)
     if not isinstance(noted, str):
         return suite_key(document.suite.path, None)
     return noted if re.fullmatch(r"\w[\w.-]{0,127}", noted, re.ASCII) else slug(noted)

@@ -6,11 +6,8 @@ from typing import Any
 
 from evalgate.errors import UserError
 from evalgate.github.context import Context
-from evalgate.github.plan import CLAUDE_VARIABLE, INPUTS_VARIABLE, Inputs, Plan, source
+from evalgate.github.plan import CLAUDE_VARIABLE, DEFAULTS, INPUTS_VARIABLE, Inputs, Plan, source
 from evalgate.settings import OPTIONS, Settings, dashed, parse_text
-
-# These hold for an empty input too, so that an unset workflow variable cannot lift the cap.
-DEFAULTS = {"threshold": "0.8", "max-cost-usd": "20"}
 
 CREDENTIALS = {
     "anthropic-api-key": "ANTHROPIC_API_KEY",

@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from evalgate.errors import UserError
-from evalgate.github.inputs import DEFAULTS, require_mounted
-from evalgate.github.plan import Inputs, Plan, source
+from evalgate.github.inputs import require_mounted
+from evalgate.github.plan import DEFAULTS, Inputs, Plan, source
 from evalgate.results.document import ResultDocument
 from evalgate.settings import Settings, dashed
+from evalgate.verdict.conclusion import conclude
 from evalgate.verdict.merge import merge_files
+from evalgate.withholding import withhold
 
 _GATES = ("threshold", "min_delta", "max_runs", "fail_on_regression", "report_only")
 
@@ -22,6 +24,8 @@ def merge_shards(inputs: Inputs, plan: Plan, settings: Settings, environ: Mappin
     for traces in (file.with_name("traces") for file in files):
         if traces.is_dir():
             shutil.copytree(traces, plan.results / "traces", symlinks=True, dirs_exist_ok=True)
+    withhold(document, plan.results, settings.traces)
+    conclude(document, None)
     return document
 
 

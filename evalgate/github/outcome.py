@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 
-from evalgate import __version__
 from evalgate.github.artifact import rename_refused_files
 from evalgate.github.destination import note_key
 from evalgate.github.plan import Plan
 from evalgate.github.steps import set_outputs
 from evalgate.outputs import DOCUMENT_NAME, REPORT_NAME, write_report
 from evalgate.reports import overview
-from evalgate.results.document import GateFailure, ResultDocument, Verdict
+from evalgate.results.document import ResultDocument
 from evalgate.results.outcome import suite_verdict
 from evalgate.results.scores import all_runs
 from evalgate.results.storage import write_document
@@ -17,15 +16,6 @@ from evalgate.results.storage import write_document
 _NO_KEY = "Runs for forks and Dependabot get no key, and the recordings do not cover this change."
 _NEXT_STEP = "A maintainer can evaluate the commit after reviewing it."
 _PASSED = "The check passes all the same, because `pass-unevaluated` is set."
-
-
-def failed_start(cause: str, started_at: str) -> ResultDocument:
-    """A result that says why there is none, so that an earlier commit's comment does not go on saying "passed"."""
-    return ResultDocument(
-        started_at=started_at,
-        evalgate_version=__version__,
-        verdict=Verdict(status="failed", exit_code=1, failures=[GateFailure(gate="failed_to_start", message=cause)]),
-    )
 
 
 def settle_keyless(document: ResultDocument, *, pass_unevaluated: bool) -> None:

@@ -7,6 +7,7 @@ import itertools
 import json
 import posixpath
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,15 @@ INPUTS_VARIABLE = "EVALGATE_INPUTS"
 FOLDER_VARIABLE = "EVALGATE_FOLDER"
 CLAUDE_VARIABLE = "EVALGATE_ACTION_CLAUDE"
 ARTIFACT_URL_VARIABLE = "EVALGATE_ARTIFACT_URL"
+START_VARIABLE = "EVALGATE_ACTION_STARTED"
+
+# GitHub ends a job after six hours. This leaves time for its other steps, and to save and upload.
+_DEADLINE_MINUTES = 330
+# These hold for an empty input too, so that an unset workflow variable cannot lift the cap.
+DEFAULTS = {"threshold": "0.8", "max-cost-usd": "20", "deadline-minutes": str(_DEADLINE_MINUTES), "traces": "offline"}
+
+# The action notes its name for the suite in results.json, so that `evalgate comment` updates the same comment.
+KEY_FIELD = "actionKey"
 
 PULL_REQUEST_NUMBER = values.whole(1, 10**9)
 
@@ -35,20 +45,53 @@ class Inputs:
         given = json.loads(environ[INPUTS_VARIABLE])
         self._values = {name.lower(): str(value).strip() for name, value in given.items() if value is not None}
         # Read at once, so that a mistake in one is named before anything is spent.
-        self.comment: bool = self.parsed("comment", values.boolean, True)
-        self.pass_unevaluated: bool = self.parsed("pass-unevaluated", values.boolean, False)
-        self.pull_request: int | None = self.parsed("pull-request", PULL_REQUEST_NUMBER)
-        self.merging: bool = self.parsed("merge", values.boolean, False) or bool(self["merge-files"])
+        self.mistakes: list[UserError] = []
+        self.comment: bool = self._parsed("comment", values.boolean, True)
+        self.pass_unevaluated: bool = self._parsed("pass-unevaluated", values.boolean, False)
+        self.pull_request: int | None = self._parsed("pull-request", PULL_REQUEST_NUMBER)
+        self.merging: bool = self._parsed("merge", values.boolean, False) or bool(self["merge-files"])
         # A manual run's cache belongs to the default branch, which a pull request's code must not write to.
-        self.save_cache: bool = self.parsed("save-cache", values.boolean, True) and not self.pull_request
+        self.save_cache: bool = self._parsed("save-cache", values.boolean, True) and not self.pull_request
+        self.retention_days: int | None = self._parsed("retention-days", values.whole(1, 400))
+        self.shard: tuple[int, int] | None = self._parsed("shard", values.shard)
+        self.free_only: bool = self._parsed("free-only", values.boolean, False)
+        self.dry_run: bool = self._parsed("dry-run", values.boolean, False)
+        self.deadline_minutes: float = self._parsed("deadline-minutes", values.minutes, _DEADLINE_MINUTES)
         if self.merging and self["shard"]:
-            raise UserError("The inputs `merge` and `shard` do not go together. Merge in a job of its own.")
+            self.mistakes.append(
+                UserError("The inputs `merge` and `shard` do not go together. Merge in a job of its own.")
+            )
 
     def __getitem__(self, name: str) -> str:
         return self._values.get(name, "")
 
-    def parsed(self, name: str, parser: values.Parser, default: Any = None) -> Any:
-        return values.parse(parser, self[name], source(name)) if self[name] else default
+    def _parsed(self, name: str, parser: values.Parser, default: Any = None) -> Any:
+        """A mistake is kept for later, so that there is still a comment to name it in."""
+        try:
+            return values.parse(parser, self[name], source(name)) if self[name] else default
+        except UserError as mistake:
+            self.mistakes.append(mistake)
+            return default
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """The input `deadline-minutes`, counted from the action's first step."""
+
+    started: float
+    minutes: float
+
+    @classmethod
+    def of(cls, inputs: Inputs, environ: Mapping[str, str]) -> Deadline:
+        return cls(float(environ[START_VARIABLE]), inputs.deadline_minutes)
+
+    @property
+    def seconds_used(self) -> float:
+        return time.time() - self.started
+
+    @property
+    def seconds_left(self) -> float:
+        return self.minutes * 60 - self.seconds_used
 
 
 def source(name: str) -> str:
@@ -79,13 +122,15 @@ def _key(inputs: Inputs, suite: str) -> str:
 
 def _variant(inputs: Inputs) -> str:
     variant = [inputs[name] for name in _VARIANT_INPUTS if inputs[name]]
-    if inputs.parsed("free-only", values.boolean):
+    if inputs.free_only:
         variant.append("free")
     return f".{slug('-'.join(variant))}" if variant else ""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The folder of one use of the action, whose name is that of its artifact."""
+
     folder: Path
 
     @classmethod
@@ -94,7 +139,7 @@ class Plan:
 
     @classmethod
     def create(cls, inputs: Inputs, suite: str, runner_temp: Path) -> Plan:
-        key, shard = _key(inputs, suite), inputs.parsed("shard", values.shard)
+        key, shard = _key(inputs, suite), inputs.shard
         part = f"{_REVIEWED}{inputs.pull_request}" if inputs.pull_request else ""
         # In a matrix of models and shards, one model's upload would otherwise replace the other's unseen.
         part += f"{_SHARD}{shard[0]}-of-{shard[1]}{_variant(inputs)}" if shard else ""

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from evalgate.github.client import GitHubFailed, connect
+from evalgate.github.commenting import post_or_warn
+from evalgate.github.connection import Connection
 from evalgate.github.context import Context
 from evalgate.github.destination import Destination
 from evalgate.github.plan import ARTIFACT_URL_VARIABLE, Inputs, Plan
-from evalgate.github.steps import add_summary, annotate
+from evalgate.github.steps import add_summary
 from evalgate.reports.formats import render
-from evalgate.results.document import ResultDocument
 from evalgate.results.storage import read_document
 
 
@@ -19,21 +19,5 @@ def publish(inputs: Inputs, plan: Plan, context: Context, environ: Mapping[str, 
     # The merge step speaks for its shards, and a cancelled run has usually been overtaken by a newer one.
     if not (inputs["shard"] or document.signal):
         print(render(document, "annotations"), end="", flush=True)
-        if inputs.comment and destination.pull_request:
-            _comment(destination, document, inputs["github-token"])
+        post_or_warn(lambda token: destination.post(Connection(context, token), document), inputs, context)
     return 0
-
-
-def _comment(destination: Destination, document: ResultDocument, token: str) -> None:
-    if not token:
-        annotate(
-            "warning", "The comment was not posted: `github-token` is empty. Leave it out, or set `comment: false`."
-        )
-        return
-    try:
-        print(destination.post(connect(destination.context, token), document))
-    except GitHubFailed as failure:
-        if failure.forbidden and destination.context.secrets_withheld:
-            annotate("notice", "Runs for forks and Dependabot may not comment. The report is in the job summary.")
-        else:
-            annotate("warning", f"The comment was not posted; the report is in the job summary. {failure}")

@@ -4,8 +4,10 @@ import secrets
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from evalgate.errors import UserError
+from evalgate.bugs import BugLog, exit_code
 from evalgate.reports.workflow_commands import command
+from evalgate.terminal import protect_from_terminal
+from evalgate.text import inert
 
 
 def set_outputs(environ: Mapping[str, str], outputs: Mapping[str, object]) -> None:
@@ -23,13 +25,17 @@ def annotate(level: str, message: str) -> None:
     print(command(level, message, title="evalgate"), flush=True)
 
 
-def exit_code_of(step: Callable[[], int]) -> int:
+def exit_code_of(step: Callable[[], int], environ: Mapping[str, str]) -> int:
     """Runs a step, and turns what stops it into an annotation and an exit code."""
+    protect_from_terminal()
     try:
         return step()
-    except (UserError, OSError) as error:
-        annotate("error", str(error))
-        return 1
+    except Exception as error:
+        log = BugLog(environ)
+        annotate("error", str(failure := log.explain(error)))
+        # A file on the runner is gone with the job, so a bug's traceback goes to the job's log too.
+        print(inert(log.text), end="", flush=True)
+        return exit_code(failure)
     except KeyboardInterrupt:
         return 130
 

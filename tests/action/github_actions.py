@@ -34,7 +34,7 @@ def save(store, given):
 
 def upload(store, given):
     run = os.environ["GITHUB_RUN_ID"]
-    identity = _add(store / "artifacts", given["path"], name=given["name"], run=run)
+    identity = _add(store / "artifacts", given["path"], name=given["name"], run=run, days=given["retention-days"])
     return {
         "artifact-url": f"https://github.com/{os.environ['GITHUB_REPOSITORY']}/actions/runs/{run}/artifacts/{identity}"
     }
@@ -72,7 +72,7 @@ ACTIONS = {
     "actions/checkout": (checkout, ["ref", "persist-credentials"]),
     "actions/cache/restore": (restore, ["path", "key", "restore-keys"]),
     "actions/cache/save": (save, ["path", "key"]),
-    "actions/upload-artifact": (upload, ["name", "path", "overwrite", "include-hidden-files"]),
+    "actions/upload-artifact": (upload, ["name", "path", "overwrite", "retention-days", "include-hidden-files"]),
     "actions/download-artifact": (download, ["pattern", "path"]),
 }
 

@@ -25,6 +25,8 @@ def containers_that_mount(folder, environ):
 def test_a_cancelled_job_keeps_its_results_and_leaves_nothing_else(runner, model, docker_environ, github):
     def start(step, **more):
         environ = runner.environ | docker_environ | {"EVALGATE_FOLDER": runner.outputs.get("folder", ""), **more}
+        # Files that the step copies are for its own user, who in this test alone is not the container's.
+        environ["SSL_CERT_FILE"] = ""
         return subprocess.Popen([sys.executable, "-BES", "-m", "evalgate.github.host", step], cwd=ROOT, env=environ)
 
     def stall_the_second_case(request):

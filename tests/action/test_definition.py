@@ -5,7 +5,8 @@ import re
 import pytest
 import yaml
 
-from evalgate.github.inputs import CREDENTIALS, DEFAULTS
+from evalgate.github.inputs import CREDENTIALS
+from evalgate.github.plan import DEFAULTS
 from evalgate.settings import OPTIONS, Settings, dashed, parse_text
 from tests.action.act import ACTION, ROOT
 
@@ -24,7 +25,7 @@ def manual_rows(heading):
 
 def test_the_inputs_are_the_settings_and_the_actions_own():
     inputs = DEFINITION["inputs"]
-    assert inputs.keys() == {*SETTINGS, *CREDENTIALS, *OWN_INPUTS, "merge", "merge-files"}
+    assert inputs.keys() == {*SETTINGS, *CREDENTIALS, *OWN_INPUTS, "merge", "merge-files", "retention-days"}
     assert [name for name in SETTINGS if not inputs[name]["description"].startswith(SETTINGS[name].help)] == []
     assert {name: inputs[name]["default"] for name in SETTINGS if "default" in inputs[name]} == DEFAULTS
 

@@ -1,6 +1,7 @@
 """The container's two steps, around a stand-in for the run itself."""
 
 import json
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -10,10 +11,12 @@ from evalgate.errors import UserError
 from evalgate.github.plan import Inputs, Plan
 from evalgate.results.document import ProblemInfo, Shard
 from evalgate.results.storage import write_document
+from evalgate.verdict.trend import read_history
 from tests.github import events
-from tests.github.fixtures import FIRST, SECOND
+from tests.github.fixtures import FIRST, MAIN, SECOND
 from tests.github.standin import TOKEN
-from tests.reports.documents import case, document, unscored
+from tests.reports.documents import case, document, runs, unscored
+from tests.support import write_files
 
 UNRECORDED = case("edited", [unscored("not_recorded")], [unscored("not_recorded")])
 
@@ -25,8 +28,8 @@ def act(runner, monkeypatch, capsys):
     def use(result, *, shards=(), publish=True, **inputs):
         seen = SimpleNamespace()
 
-        def evaluate(settings, environ, commit):
-            vars(seen).update(settings=settings, environ=environ, commit=commit)
+        def evaluate(settings, environ, commit, seconds_used):
+            vars(seen).update(settings=settings, environ=environ, commit=commit, seconds_used=seconds_used)
             if isinstance(result, Exception):
                 raise result
             return SimpleNamespace(document=result)
@@ -237,3 +240,39 @@ def test_the_html_report_tells_a_fork_what_the_summary_does(act, runner):
 def test_a_regression_gate_without_a_base_is_not_passed_in_silence(act, github):
     assert act(document(case("helps"), suite={"fail_on_regression": True})).code == 0
     assert "There is no base to compare with" in github.comments[0]["body"]
+
+
+def test_the_deadline_beats_githubs_own_and_counts_the_steps_before_the_run(act, runner):
+    runner.environ["EVALGATE_ACTION_STARTED"] = str(time.time() - 3600)
+    seen = act(None, deadline_minutes="")
+    assert seen.settings.deadline_minutes == 330 and 3600 <= seen.seconds_used < 7200
+
+
+def test_a_bug_is_named_as_ours_in_the_comment_with_its_traceback_in_the_artifact(act, runner, github):
+    seen = act(KeyError(f"no {TOKEN}"))
+    assert (seen.code, runner.outputs["partial-reason"]) == (2, "internal_error")
+    assert "a bug of its own" in github.comments[0]["body"] and "Traceback" not in seen.log
+    log = (seen.plan.results / "evalgate.log").read_text()
+    assert "Traceback" in log and TOKEN not in log + seen.log + seen.plan.document.read_text()
+
+
+@pytest.mark.parametrize(("traces", "shown"), [("", False), ("all", True)])
+def test_private_runs_of_merged_files_are_withheld_by_default(act, runner, github, traces, shown):
+    for index, private in ((1, True), (2, False)):
+        name = "private" if private else "plain"
+        part = shard(index, case(name, runs([0] * 3, reason=f"{name}-words"), reaches_outside=private))
+        write_document(part, runner.workspace / f"{index}/results.json")
+        write_files(runner.workspace, {f"{index}/traces/evals/{name}/with-1.jsonl": f"{name}-words"})
+    seen = act(AssertionError("must not run"), merge_files="*/results.json", traces=traces)
+    artifact = "".join(path.read_text() for path in seen.plan.results.rglob("*") if path.is_file())
+    for published in (artifact, runner.summary, github.comments[0]["body"], seen.log):
+        assert ("private-words" in published, "plain-words" in published) == (shown, True)
+    assert seen.code == 1
+
+
+@pytest.mark.parametrize(("commit", "points"), [(MAIN, 1), (FIRST, 0)])
+def test_only_shards_of_the_branchs_own_commit_join_its_trend(act, runner, commit, points):
+    runner.on("workflow_dispatch", events.push())
+    shards = {f"{index}/results.json": shard(index, case(f"case-{index}"), commit=commit) for index in (1, 2)}
+    seen = act(AssertionError("must not run"), shards=shards, merge="true")
+    assert len(read_history(seen.plan.history).entries) == points

@@ -2,9 +2,11 @@
 
 import pytest
 
+from tests.action import github_actions
 from tests.action.act import KEY, example, with_uses
 from tests.github import events
-from tests.github.standin import TOKEN
+from tests.github.fixtures import FIRST
+from tests.github.standin import ACTIONS_BOT, TOKEN
 
 ARTIFACT = "evalgate-results.claude-sonnet-5"
 SKILL = "skills/postgres-migrations/SKILL.md"
@@ -115,3 +117,15 @@ def test_two_shards_give_one_result_and_one_comment(repository, github, model):
     assert traces | {"report.html"} <= run.artifacts["evalgate-results"].keys()
     [comment] = github.comments
     assert "Passed" in comment["body"] and "4 of 4 cases" in comment["body"]
+
+
+def test_a_failed_build_replaces_an_earlier_pass(repository, github):
+    comment = github.add_comment(f"<!-- evalgate suite=results.claude-sonnet-5 commit={FIRST} -->\nPassed", ACTIONS_BOT)
+    (repository.folder / "actions/evalgate/Dockerfile").write_text("NOT AN INSTRUCTION\n")
+    run = repository.pull_request(example("evalgate.yml", retention_days=3))
+
+    assert run.jobs == {"evalgate": "failure"}
+    assert picked(run.outputs[0], "exit-code", "passed", "partial-reason") == ("2", "false", "sandbox_error")
+    assert "Passed" not in comment["body"] and "The image did not build" in comment["body"]
+    assert run.outputs[0]["artifact-url"] in comment["body"] and run.result(ARTIFACT)["partial"]
+    assert [facts["days"] for _, facts in github_actions.entries(repository.store / "artifacts")] == ["3"]

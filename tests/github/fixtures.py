@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import pytest
 from ghapi.core import pspec
@@ -21,8 +22,7 @@ def description(pytestconfig):
 @pytest.fixture
 def github(description, monkeypatch):
     # ghapi builds a function for each of a thousand operations, which would be most of each test's time.
-    served = re.compile(r"/user$|/repos/\{owner}/\{repo}/(issues/.*comments|pulls|compare|actions/artifacts)")
-    monkeypatch.setattr(pspec, "ops", [operation for operation in pspec.ops if served.match(operation.path)])
+    monkeypatch.setattr(pspec, "ops", [])
     with GitHub(description) as server:
         server.pulls[7] = ("acme:change", [FIRST])
         yield server
@@ -45,6 +45,7 @@ class Runner:
             file.touch()
         self.files = files
         self.environ = {name: str(file) for name, file in files.items()} | {
+            "EVALGATE_ACTION_STARTED": str(time.time()),
             "GITHUB_ACTOR": "mona",
             "GITHUB_API_URL": github.url,
             "GITHUB_REPOSITORY": REPOSITORY,

@@ -62,7 +62,7 @@ class GitHub:
         )
         return self.comments[-1]
 
-    def add_artifact(self, name, files, *, run, branch="main", commit, head_repository=REPOSITORY_ID, expired=False):
+    def add_artifact(self, name, files, *, run, branch="main", commit, head_repository=REPOSITORY_ID, **facts):
         archive, identity = io.BytesIO(), next(self._ids)
         with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped:
             for path, content in files.items():
@@ -74,8 +74,10 @@ class GitHub:
                 "id": identity,
                 "name": name,
                 "size_in_bytes": archive.tell(),
-                "expired": expired,
+                "expired": False,
+                "created_at": "2027-01-01T00:00:00Z",
                 "workflow_run": {"id": run, "head_branch": branch, "head_sha": commit, **origin},
+                **facts,
             }
         )
 

@@ -12,7 +12,7 @@ def main(step: str) -> int:
     from evalgate.github.host import lifecycle
     from evalgate.github.steps import exit_code_of
 
-    return exit_code_of(lambda: lifecycle.STEPS[step](os.environ))
+    return exit_code_of(lambda: lifecycle.STEPS[step](os.environ), os.environ)
 
 
 if __name__ == "__main__":

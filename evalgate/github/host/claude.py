@@ -7,14 +7,14 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from evalgate.errors import UserError
-from evalgate.github.plan import source
+from evalgate.errors import Unscored, UserError
+from evalgate.github.plan import Deadline, source
 from evalgate.text import one_line
 
 _PACKAGE = "@anthropic-ai/claude-code"
 
 
-def install_claude(version: str, scratch: Path, environ: Mapping[str, str]) -> Path:
+def install_claude(version: str, scratch: Path, environ: Mapping[str, str], deadline: Deadline) -> Path:
     name = source("claude-version")
     # npm would also take a URL, a path or another package here.
     if not re.fullmatch(r"v?\d+(\.\d+){0,2}(-[a-z0-9]+(\.\d+)*)?|[a-z]+", version):
@@ -31,7 +31,12 @@ def install_claude(version: str, scratch: Path, environ: Mapping[str, str]) -> P
         capture_output=True,
         text=True,
         check=False,
+        timeout=deadline.seconds_left,
     )
+    # ETARGET means that the registry answered, and has no such version.
+    if done.returncode and "ETARGET" not in done.stderr:
+        cause = one_line(done.stderr)
+        raise Unscored("sandbox_error", f"npm could not install Claude Code {version} ({cause}). Run the job again.")
     architecture = "arm64" if platform.machine() == "aarch64" else "x64"
     executable = prefix / "node_modules" / f"{_PACKAGE}-linux-{architecture}" / "claude"
     if not executable.is_file():

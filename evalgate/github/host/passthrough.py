@@ -1,11 +1,21 @@
 """Which of the job's variables, and of the files that they name, the action's container gets."""
 
+import os
+import shutil
 import ssl
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evalgate.gateway.providers.azure_login import signed_in_application
-from evalgate.github.plan import ARTIFACT_URL_VARIABLE, CLAUDE_VARIABLE, FOLDER_VARIABLE, INPUTS_VARIABLE
+from evalgate.github.plan import (
+    ARTIFACT_URL_VARIABLE,
+    CLAUDE_VARIABLE,
+    FOLDER_VARIABLE,
+    INPUTS_VARIABLE,
+    START_VARIABLE,
+)
 from evalgate.model_variables import MODEL_VARIABLES
 
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
@@ -40,14 +50,78 @@ _READ = (
 _WRITTEN = ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY")
 _NAMES = {
     *(f"GITHUB_{name}" for name in _CONTEXT),
-    *(INPUTS_VARIABLE, FOLDER_VARIABLE, CLAUDE_VARIABLE, ARTIFACT_URL_VARIABLE),
+    *(INPUTS_VARIABLE, FOLDER_VARIABLE, CLAUDE_VARIABLE, ARTIFACT_URL_VARIABLE, START_VARIABLE),
     *_OTHERS,
     *PROXY_VARIABLES,
 }
 
 
-def passthrough(environ: Mapping[str, str]) -> tuple[dict[str, str], dict[Path, bool]]:
-    """The container's variables, and the paths to mount, each with whether it may be written."""
+class Handover:
+    """Brings files from elsewhere on the runner into a shared folder. An engine in a sidecar could not mount them."""
+
+    def __init__(self, folder: Path, shared: Sequence[Path]) -> None:
+        self._folder, self._shared = folder, shared
+        # Each maps a path on the runner to the container's copy.
+        self._read: dict[Path, Path] = {}
+        self._written: dict[Path, Path] = {}
+
+    def to_read(self, path: Path) -> Path:
+        """Where the container finds this file or folder."""
+        if shared := self._if_shared(path):
+            return shared
+        if not path.exists():
+            return path
+        _copy(path, copy := self._read.setdefault(path, self._place(path)))
+        return copy
+
+    def to_append(self, path: Path) -> Path:
+        """Where the container writes what is to be added to this file."""
+        return self._if_shared(path) or self._written.setdefault(path, self._place(path))
+
+    def refresh(self) -> None:
+        """Kubernetes replaces a pod's identity tokens while a job runs."""
+        for path, copy in self._read.items():
+            if path.is_file():
+                _copy(path, copy)
+
+    def hand_back(self) -> None:
+        for path, copy in self._written.items():
+            if copy.exists():
+                with path.open("ab") as file:
+                    file.write(copy.read_bytes())
+
+    def _if_shared(self, path: Path) -> Path | None:
+        real = path.resolve()
+        roots = (root for root in self._shared if real.is_relative_to(root.resolve()))
+        return next((root / real.relative_to(root.resolve()) for root in roots), None)
+
+    def _place(self, path: Path) -> Path:
+        return self._folder / f"{len(self._read) + len(self._written)}-{path.name}"
+
+
+@contextmanager
+def handing_over(parent: Path, shared: Sequence[Path]) -> Iterator[Handover]:
+    """The copies may hold credentials, so only the runner's user can reach them, and only within this block."""
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        files = Handover(Path(folder), shared)
+        yield files
+        files.hand_back()
+
+
+def _copy(source: Path, copy: Path) -> None:
+    """Follows links, as a folder of certificates is made of. What cannot be read is named by whoever needs it."""
+    with suppress(OSError):
+        if source.is_dir():
+            copy.mkdir(exist_ok=True)
+            for file in filter(os.path.isfile, source.iterdir()):
+                _copy(file, copy / file.name)
+        else:
+            # The container may be reading the copy, so it is replaced at once.
+            shutil.copyfile(source, copy.with_name(f".{copy.name}.new")).replace(copy)
+
+
+def passthrough(environ: Mapping[str, str], files: Handover) -> dict[str, str]:
+    """The container's variables. Those that name a file name it where the container finds it."""
     # A self-hosted runner often trusts its company's CA through the system's bundle alone.
     environ = {"SSL_CERT_FILE": ssl.get_default_verify_paths().cafile or "", **environ}
     prefixes: tuple[str, ...] = _PREFIXES
@@ -58,10 +132,10 @@ def passthrough(environ: Mapping[str, str]) -> tuple[dict[str, str], dict[Path, 
         for name, value in environ.items()
         if name in _NAMES or name.startswith(prefixes) or MODEL_VARIABLES.fullmatch(name)
     }
-    mounts = {}
-    for name in filter(environ.get, (*_READ, *_WRITTEN)):
-        path = Path(environ["GITHUB_WORKSPACE"], environ[name]).resolve()
-        variables[name] = str(path)
-        if path.exists():
-            mounts[path] = name in _WRITTEN
-    return variables, mounts
+    workspace = Path(environ["GITHUB_WORKSPACE"])
+    for name in filter(environ.get, _READ):
+        paths = environ[name].split(os.pathsep) if name == "SSL_CERT_DIR" else [environ[name]]
+        variables[name] = os.pathsep.join(str(files.to_read(workspace / path)) for path in paths if path)
+    for name in filter(environ.get, _WRITTEN):
+        variables[name] = str(files.to_append(workspace / environ[name]))
+    return variables
