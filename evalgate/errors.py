@@ -1,4 +1,4 @@
-"""The two failures that any package may raise."""
+"""The failures that any package may raise."""
 
 from typing import Literal
 
@@ -27,3 +27,14 @@ class Unscored(Exception):
     def __init__(self, reason: PartialReason, message: str) -> None:
         super().__init__(message)
         self.reason: PartialReason = reason
+
+
+class RetryRun(Exception):
+    """A run cannot go on, through no fault of its own, but another attempt at it may."""
+
+    def __init__(self, message: str, reason: PartialReason = "provider_error", *, alone: bool = False) -> None:
+        super().__init__(message)
+        # Why the run is unscored if no attempt succeeds.
+        self.reason: PartialReason = reason
+        # The next attempt should have the machine to itself.
+        self.alone = alone

@@ -9,6 +9,11 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
+def now() -> float:
+    """Seconds on the event loop's clock, which tests replace."""
+    return asyncio.get_running_loop().time()
+
+
 def in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
     """Like `asyncio.to_thread`, but the thread cannot hold up an exit, which a signal must get within seconds."""
     outcome: Future[T] = Future()

@@ -23,6 +23,8 @@ class Account:
     spent: float = 0
     judge_spent: float = 0
     active: bool = False
+    # How many of its requests wait for earlier cases to be paid for.
+    waiting: int = 0
     # A lowered max_tokens cut one of its replies, so from now on it waits for all that can be had.
     needs_room: bool = False
 
@@ -55,6 +57,7 @@ class Budget:
         self._open: dict[Account, None] = {}
         self._finished_cost = 0.0
         self._finished = 0
+        self._latest_input_cost = 0.0
         self._changes = Changes()
 
     def open(self, order: int, max_turns: int) -> Account:
@@ -79,9 +82,27 @@ class Budget:
     def refusal(self) -> Unscored:
         return Unscored("cost_ceiling", f"The cap of ${self.cap:.2f} was reached. Raise max-cost-usd to finish.")
 
+    def is_turn_of(self, account: Account) -> bool:
+        """Whether the money left looks enough to finish this run's case and all those before it."""
+        if self.cap is None or self.exhausted or next(iter(self._open), account).order >= account.order:
+            return True
+        needed = 0.0
+        for other in self._open:
+            if other.order > account.order:
+                break
+            # Until a run has finished there is only the size of a request to go by.
+            guess = self._latest_input_cost * other.max_turns / 2
+            expected = self._finished_cost / self._finished if self._finished else guess
+            needed += max(1.2 * expected - other.spent, other.spent / 2)
+        return self.spent + self._doubtful + needed <= self.cap
+
     async def turn_of(self, account: Account, quote: Quote) -> None:
-        """Waits until the money left looks enough to finish this run's case and all those before it."""
-        await self._changes.until(lambda: self.exhausted or self._looks_affordable(account, quote))
+        self._latest_input_cost = max(self._latest_input_cost / 2, quote.input_cost)
+        account.waiting += 1
+        try:
+            await self._changes.until(lambda: self.is_turn_of(account))
+        finally:
+            account.waiting -= 1
 
     @asynccontextmanager
     async def hold(self, account: Account, quote: Quote) -> AsyncIterator[Hold]:
@@ -119,17 +140,3 @@ class Budget:
         if self.cap is None:
             return 1
         return max(1, sum(account.active for account in self._open) - len(self._holds))
-
-    def _looks_affordable(self, account: Account, quote: Quote) -> bool:
-        if self.cap is None or next(iter(self._open), account).order >= account.order:
-            return True
-        needed = 0.0
-        for other in self._open:
-            if other.order > account.order:
-                break
-            # Until a run has finished there is only this request's size to go by.
-            expected = (
-                self._finished_cost / self._finished if self._finished else quote.input_cost * other.max_turns / 2
-            )
-            needed += max(1.2 * expected - other.spent, other.spent / 2)
-        return self.spent + self._doubtful + needed <= self.cap

@@ -12,7 +12,9 @@ from evalgate.errors import Unscored
 from evalgate.text import one_line
 
 _OUT_OF_MONEY = re.compile(r"billing_error|credit balance|usage limits|spend(ing)? limit", re.IGNORECASE)
-_TOO_LONG = re.compile(r"(prompt|input) is too long|exceeds? (the )?context|request_too_large", re.IGNORECASE)
+_TOO_LONG = re.compile(r"(prompt|input) is too long|exceeds? (the )?context", re.IGNORECASE)
+# That of Bedrock.
+_LOWEST_REQUEST_LIMIT = 20_000_000
 
 
 class Transient(Exception):
@@ -23,10 +25,6 @@ class Transient(Exception):
         # The provider wants fewer requests, from every run.
         self.crowded = crowded
         self.retry_after = retry_after
-
-
-class Spoiled(Exception):
-    """The run cannot go on, through no fault of its own, but another attempt at it may."""
 
 
 class Outage(Unscored):
@@ -54,8 +52,13 @@ def is_transient(status: int) -> bool:
     return status in (408, 409, 424, 425, 429, 499) or status >= 500
 
 
-def is_agents_doing(status: int, body: str) -> bool:
-    return status == 413 or bool(_TOO_LONG.search(body))
+def outgrew_context(status: int, body: str, request_bytes: int) -> bool:
+    """A proxy refuses large requests with 413 too, but far below any provider's limit."""
+    return request_bytes >= _LOWEST_REQUEST_LIMIT if status == 413 else bool(_TOO_LONG.search(body))
+
+
+def is_unknown_model(status: int, body: str) -> bool:
+    return status == 404
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -1,7 +1,6 @@
-"""The gateway's front. It listens on one Unix socket per session, for as long as that session lasts."""
+"""The gateway's front. It serves one port for each session, for as long as that session lasts."""
 
 import asyncio
-import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from secrets import compare_digest
@@ -10,22 +9,25 @@ import orjson
 from aiohttp import web
 
 from evalgate.errors import UserError
-from evalgate.gateway.attempt import Call
+from evalgate.gateway.attempt import Call, Refused
 from evalgate.gateway.conversation import Conversation, Json
-from evalgate.gateway.downstream import Downstream, error_response
 from evalgate.gateway.faults import NotRecorded, Outage
 from evalgate.gateway.guard import objection
 from evalgate.gateway.providers.base import Provider
 from evalgate.gateway.quotes import Demand
-from evalgate.gateway.relay import Relay, replay
+from evalgate.gateway.relay import Relay
 from evalgate.gateway.session import Session
+from evalgate.gateway.tape import Turn
 from evalgate.gateway.upstream import forwardable
+from evalgate.ports import Port
 
 # The provider's own limit.
 _LARGEST_REQUEST = 32 * 1024 * 1024
 
 
 class Gateway:
+    """Answers a run's model calls from its recorded turns or from the provider, and its calls to mocks."""
+
     def __init__(self, provider: Provider, relay: Relay | None, stop: Callable[[Exception], None]) -> None:
         """Without a relay, only recordings are served. `stop` is told of a failure that no run can get past."""
         self._provider = provider
@@ -33,7 +35,7 @@ class Gateway:
         self.stop = stop
 
     @asynccontextmanager
-    async def serving(self, session: Session, listener: socket.socket) -> AsyncIterator[None]:
+    async def serving(self, session: Session, port: Port) -> AsyncIterator[None]:
         handlers: set[asyncio.Task[object]] = set()
 
         async def handle(request: web.BaseRequest) -> web.StreamResponse:
@@ -53,11 +55,10 @@ class Gateway:
                 handlers.discard(task)
 
         protocol = web.Server(handle, handler_cancellation=True, access_log=None, auto_decompress=False)
-        server = await asyncio.get_running_loop().create_server(protocol, sock=listener)
         try:
-            yield
+            with port.serving(protocol):
+                yield
         finally:
-            server.close()
             for connection in protocol.connections:
                 connection.force_close()
             for task in handlers:
@@ -68,48 +69,74 @@ class Gateway:
     async def _route(self, session: Session, request: web.BaseRequest) -> web.StreamResponse:
         token, _, target = request.raw_path[1:].partition("/")
         if not compare_digest(token.encode(errors="replace"), session.token.encode()):
-            return error_response(401, "authentication_error", "this is not the run's token")
+            return _error(401, "authentication_error", "this is not the run's token")
         if request.method != "POST":
-            return error_response(405, "not_found_error", "only the model endpoints are served")
+            return _error(405, "not_found_error", "only the model endpoints are served")
         try:
             body = orjson.loads(await request.read())
         except orjson.JSONDecodeError:
             body = None
         if not isinstance(body, dict):
-            return error_response(400, "invalid_request_error", "the body is not a JSON object")
+            return _error(400, "invalid_request_error", "the body is not a JSON object")
         if session.mcp and target.startswith("mcp/"):
             answer = await session.mcp(target.removeprefix("mcp/"), body)
             return web.Response(status=202) if answer is None else web.json_response(answer)
         try:
             call = self._call(session, request, "/" + target, body)
         except (KeyError, TypeError, AttributeError, ValueError):
-            return error_response(400, "invalid_request_error", "the body is not a Messages API request")
-        return await self._answer(call) if isinstance(call, Call) else call
+            return _error(400, "invalid_request_error", "the body is not a Messages API request")
+        if not isinstance(call, Call):
+            return call
+        with session.clock.paused():
+            return await self._answer(call)
 
     def _call(self, session: Session, request: web.BaseRequest, target: str, body: Json) -> Call | web.Response:
         endpoint = self._provider.endpoint(target.partition("?")[0], {"model": ""} | body)
         if endpoint is None:
-            return error_response(404, "not_found_error", "only the model endpoints are served")
+            return _error(404, "not_found_error", "only the model endpoints are served")
         if not endpoint.model.strip():
             raise ValueError
         if reason := objection(body, session.server_tools):
-            return error_response(400, "invalid_request_error", reason)
+            return _error(400, "invalid_request_error", reason)
         conversation = Conversation(body | {"model": endpoint.model})
         headers, demand = forwardable(request.headers), Demand.of(conversation.body) if endpoint.billed else None
-        return Call(session, target, headers, conversation, "model" in body, demand, Downstream(request))
+        return Call(session, target, headers, conversation, "model" in body, demand)
 
-    async def _answer(self, call: Call) -> web.StreamResponse:
+    async def _answer(self, call: Call) -> web.Response:
         session = call.session
+        if session.processors:
+            session.processors.use(0)
+        try:
+            turn = await self._turn(call)
+        except Refused as refusal:
+            return web.Response(status=refusal.status, body=refusal.body.encode(), headers=refusal.headers)
+        if call.demand:
+            session.clock.add_turn(call.agent, turn.seconds)
+            session.rejections.pop(call.caller, None)
+        if session.clock.is_up:
+            # The run is about to be stopped, and must not get a reply that came too late.
+            await asyncio.Future()
+        if session.processors and session.runs_code and call.is_agents_turn:
+            await session.processors.wait_for_processor()
+        return web.Response(body=turn.reply, headers={"content-type": turn.content_type})
+
+    async def _turn(self, call: Call) -> Turn:
+        tape = call.session.tape
         # Which credential pays is no part of what is asked.
         betas = (beta for beta in call.headers.get("anthropic-beta", "").split(",") if not beta.startswith("oauth-"))
-        key = session.tape.claim(call.conversation, call.target, *sorted(betas))
+        key = tape.claim(call.conversation, call.target, *sorted(betas))
         try:
-            if turn := session.tape.find(key):
-                await replay(call, key, turn)
-            elif self._relay:
-                await self._relay.live(call, key)
-            else:
-                raise NotRecorded
+            turn = tape.find(key)
+            if turn is None:
+                if self._relay is None:
+                    raise NotRecorded
+                turn = await self._relay.live(call, key)
+            tape.play(key, call.conversation, turn)
+            return turn
         finally:
-            session.tape.release(key)
-        return call.downstream.response
+            tape.release(key)
+
+
+def _error(status: int, kind: str, message: str) -> web.Response:
+    body = {"type": "error", "error": {"type": kind, "message": f"evalgate: {message}"}}
+    return web.json_response(body, status=status, headers={"x-should-retry": "false"})

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Literal, Protocol
 
 from evalgate.gateway.budget import Account
 from evalgate.gateway.clock import RunClock
@@ -13,54 +14,68 @@ from evalgate.gateway.conversation import Json
 from evalgate.gateway.tape import Tape
 
 McpHandler = Callable[[str, Json], Awaitable[Json | None]]
-# An agent (None is the main one), and whether it is that agent itself or one of its hooks or tools that calls.
-Caller = tuple[str | None, bool]
+# An agent (None is the main one) and a model. For a request of a hook or a tool, also a digest of its messages.
+Caller = tuple[str | None, str, str | None]
+ModelChooser = Literal["operator", "case"]
 
 _FINISHING_SECONDS = 5
 
 
 @dataclass(frozen=True)
 class Rejection:
-    status: int
+    """An error that the provider would give again for the same request."""
+
     message: str
+    unknown_model: bool
+    # None for the model of a subagent, a skill or a tool.
+    chosen_by: ModelChooser | None
+
+
+class Processors(Protocol):
+    """A run's claim on the machine's processors, which it does not need while it waits for the model."""
+
+    def use(self, processors: int) -> None: ...
+
+    async def wait_for_processor(self) -> None: ...
 
 
 @dataclass(eq=False)
 class Session:
+    """What the gateway knows of one attempt at a run, or of one question to the judge."""
+
     account: Account
     tape: Tape
     clock: RunClock = field(default_factory=lambda: RunClock(math.inf))
-    # Replies are held back until they are whole, so that a fault in mid-stream costs one request and not the run.
-    buffered: bool = False
+    model_chosen_by: ModelChooser = "operator"
     for_judge: bool = False
     server_tools: tuple[str, ...] = ()
     mcp: McpHandler | None = None
+    processors: Processors | None = None
+    # A reply can set off a shell or a hook, so each one waits for a processor.
+    runs_code: bool = False
 
     token: str = field(default_factory=lambda: secrets.token_hex(16))
     # Set to the reason why the attempt must end.
     failure: asyncio.Future[Exception] = field(default_factory=asyncio.Future)
     # The provider's last refusal for each caller that has not got past it.
     rejections: dict[Caller, Rejection] = field(default_factory=dict)
-    # Kept here and not per request, since a client that tires of waiting sends a new one.
-    failing_since: dict[Caller, float] = field(default_factory=dict)
-    # Each request at the provider, with how to ask for how long nothing has been heard of it.
-    _streams: dict[asyncio.Future[None], Callable[[], float]] = field(default_factory=dict)
-
-    @property
-    def silent_seconds(self) -> float:
-        return max((silence() for silence in self._streams.values()), default=0)
+    # The provider said that the conversation has grown too long, which is the agent's doing.
+    outgrew_context: bool = False
+    # For how long each caller has been failing. Kept here, since a client that tires of waiting sends a new request.
+    failing_seconds: dict[Caller, float] = field(default_factory=dict)
+    _streams: set[asyncio.Future[None]] = field(default_factory=set)
 
     @contextmanager
-    def streaming(self, silence: Callable[[], float]) -> Iterator[None]:
+    def streaming(self) -> Iterator[None]:
         """Around each request that is being paid for. None starts once the attempt has failed."""
         if self.failure.done():
             raise self.failure.result()
         ended: asyncio.Future[None] = asyncio.Future()
-        self._streams[ended] = silence
+        self._streams.add(ended)
         try:
             yield
         finally:
-            del self._streams[ended]
+            self._streams.remove(ended)
             ended.set_result(None)
 
     async def finish_streams(self) -> None:

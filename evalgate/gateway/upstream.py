@@ -14,8 +14,6 @@ from evalgate.gateway.providers.variables import secrets_among
 from evalgate.proxies import proxy_for
 from evalgate.secrets import Secrets, credentials_in
 
-# The provider pings while it works, so this much silence is a dead connection.
-_SILENCE_SECONDS = 300
 _CREDENTIALS = {"api-key", "authorization", "cookie", "proxy-authorization", "set-cookie", "x-api-key"}
 _OF_THE_CONNECTION = {"connection", "date", "expect", "host", "keep-alive", "server", "te", "trailer", "upgrade"}
 _OF_THE_BYTES = {"accept-encoding", "content-encoding", "content-length", "transfer-encoding"}
@@ -43,7 +41,7 @@ class Upstream:
         tls = tls_context(environ) if provider.base_url.startswith("https:") else True
         self._client = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=tls),
-            timeout=aiohttp.ClientTimeout(sock_connect=15, sock_read=_SILENCE_SECONDS),
+            timeout=aiohttp.ClientTimeout(sock_connect=15),
             cookie_jar=aiohttp.DummyCookieJar(),
             response_class=_RedactingResponse,
         )

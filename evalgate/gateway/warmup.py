@@ -1,10 +1,10 @@
 """The provider's cache holds a prompt prefix only once a reply to it has started. So one request goes first."""
 
-import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from evalgate.gateway.waiting import Changes
+from evalgate.tasks import now
 
 _WARM_SECONDS = 280
 
@@ -19,7 +19,7 @@ class Warmup:
     async def lead_or_follow(self, prefixes: Sequence[str]) -> AsyncIterator[Callable[[], None]]:
         """Waits while another request is warming any of the prefixes. Yields what to call when the reply starts."""
         await self._changes.until(lambda: self._warming.isdisjoint(prefixes))
-        sent = time.monotonic()
+        sent = now()
         led = {prefix for prefix in prefixes if self._warm_until.get(prefix, 0) < sent}
         self._warming |= led
 

@@ -30,10 +30,7 @@ class Trace:
 
     def blocks(self) -> Iterator[tuple[Event, dict[str, Any]]]:
         """Each content block of the conversation, with the event that carried it."""
-        for event in self.events:
-            message = event.get("message")
-            if isinstance(message, dict) and isinstance(message.get("content"), list):
-                yield from ((event, block) for block in message["content"] if isinstance(block, dict))
+        return ((event, block) for event in self.events for block in blocks_of(event))
 
     @cached_property
     def tool_calls(self) -> list[ToolCall]:
@@ -60,13 +57,19 @@ class Trace:
         return self.text[self.text.rfind("\n", 0, index) + 1 :].partition("\n")[0]
 
 
+def blocks_of(event: Event) -> list[dict[str, Any]]:
+    message = event.get("message")
+    content = message.get("content") if isinstance(message, dict) else None
+    return [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+
+
 def is_init(line: str) -> bool:
     """Whether this is the line that lists every tool, skill and agent on offer."""
     event = parse_event(line) if '"init"' in line else None
     return event is not None and (event.get("type"), event.get("subtype")) == ("system", "init")
 
 
-def parse_event(line: str | bytes) -> Event | None:
+def parse_event(line: str | bytes | bytearray) -> Event | None:
     """None for anything but a JSON object, such as the half line of a run that was stopped."""
     try:
         event = orjson.loads(line)

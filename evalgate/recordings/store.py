@@ -16,7 +16,7 @@ import zstandard
 from evalgate.secrets import Secrets
 
 # Raise it when an entry's meaning changes: older entries become misses and are pruned in time.
-_FORMAT = 1
+_FORMAT = 2
 _SUFFIX = ".evalgate"
 _DAY = 86_400
 

@@ -1,41 +1,43 @@
 """Runs a command grader on a copy of the finished workspace, in a fresh sandbox like the run's."""
 
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 
 from evalgate.graders.evidence import CommandOutcome
 from evalgate.recordings.digests import digest
 from evalgate.recordings.store import Entry
 from evalgate.runner import invocation
+from evalgate.runner.ending import with_retries
 from evalgate.runner.outcome import Outcome
 from evalgate.runner.plan import Job
 from evalgate.runner.services import Services
-from evalgate.sandbox.box import SandboxFailed
+from evalgate.runner.stopwatch import run_timed
 from evalgate.sandbox.egress import Egress
 from evalgate.suite.grader_specs import CommandGrader
 
-_KILLED = 137
 
-
-async def run_command(job: Job, outcome: Outcome, services: Services, grader: CommandGrader) -> CommandOutcome:
+async def run_command(
+    job: Job, outcome: Outcome, services: Services, on_retry: Callable[[str], None], grader: CommandGrader
+) -> CommandOutcome:
     files = services.files.folder(job.case.path)
     key = digest("command", job.key, outcome.facts.started_at, files.digest, grader.run, grader.timeout_seconds)
     sealed = job.sealed and services.sandbox.contained
     if sealed and (entry := services.store.get(key)):
         return CommandOutcome(**entry.value)
     services.files.require_no_credential(files)
-    try:
-        result = await _execute(job, outcome, services, grader)
-    except SandboxFailed:
-        result = await _execute(job, outcome, services, grader)
-    # A timeout or a kill may be the machine's doing, so neither is kept.
-    if sealed and result.exit_code not in (None, _KILLED) and files.is_unchanged():
+    result = await with_retries(partial(_execute, job, outcome, services, grader), on_retry)
+    if sealed and files.is_unchanged():
         services.store.put(key, Entry(asdict(result)))
     return result
 
 
-async def _execute(job: Job, outcome: Outcome, services: Services, grader: CommandGrader) -> CommandOutcome:
+async def _execute(
+    job: Job, outcome: Outcome, services: Services, grader: CommandGrader, alone: bool
+) -> CommandOutcome:
     files = services.files.folder(job.case.path)
     async with (
+        services.machine.place(alone=alone) as place,
         services.sandbox.open(job.lineage) as box,
         Egress(job.plan.grants.hosts, services.environ).serving(box.proxy),
     ):
@@ -46,5 +48,5 @@ async def _execute(job: Job, outcome: Outcome, services: Services, grader: Comma
         env = invocation.shell_environment(box.layout) | invocation.proxy_environment(box, services) | job.plan.env
         env |= {variable: str(box.layout.root / name) for variable, name in places.items()}
         command = services.sandbox.confined(["bash", "-c", grader.run], box.layout, online=bool(job.plan.grants.hosts))
-        code, output = await box.run_within(grader.timeout_seconds, command, env)
+        code, output = await run_timed(box, place, grader.timeout_seconds, command, env)
     return CommandOutcome(code, services.secrets.redact(output))

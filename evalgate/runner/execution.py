@@ -2,78 +2,84 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from contextlib import AsyncExitStack
 from dataclasses import asdict
+from typing import Any
 from urllib.parse import unquote
 
 import orjson
 
-from evalgate.errors import UserError
+from evalgate.errors import RetryRun, UserError
 from evalgate.gateway.clock import RunClock
 from evalgate.gateway.conversation import Json
-from evalgate.gateway.faults import Spoiled
 from evalgate.gateway.meter import Usage
 from evalgate.gateway.session import Session
 from evalgate.gateway.tape import Tape
 from evalgate.graders.trace import Trace
 from evalgate.mocks.session import MockSession
 from evalgate.recordings.digests import digest
-from evalgate.runner import invocation
-from evalgate.runner.ending import Stop, explain_ending
+from evalgate.results.document import PluginFault
+from evalgate.runner import ending, invocation
 from evalgate.runner.judge import RunJudge
+from evalgate.runner.live_trace import LiveTrace
+from evalgate.runner.machine import Place
 from evalgate.runner.outcome import Facts, Outcome
 from evalgate.runner.plan import Job
+from evalgate.runner.plugin_faults import hook_faults, server_faults
 from evalgate.runner.scaffold import run_scaffold
 from evalgate.runner.services import Services
-from evalgate.sandbox.box import Box, Finished
+from evalgate.runner.stopwatch import Stopwatch
+from evalgate.sandbox.box import Box, Finished, SandboxFailed
 from evalgate.sandbox.egress import Egress
 from evalgate.sandbox.workspace import TooLarge, collect, list_files
-from evalgate.tasks import until_any
 from evalgate.times import timestamp
 
-LARGEST_TRACE = 64 << 20
-_LONGEST_START_SECONDS = 2
+_CHECK_SECONDS = 0.25
+# After the answer, background commands that stay idle for this long are servers or watchers, and would never end.
+_IDLE_SECONDS = 10
+_SECONDS_FOR_LAST_HOOKS = 5
 
 
 class Execution:
-    def __init__(self, job: Job, services: Services, judge: RunJudge, tape: Tape, *, buffered: bool) -> None:
+    """One attempt at a job's run. `run` may be called once."""
+
+    def __init__(self, job: Job, services: Services, judge: RunJudge, tape: Tape) -> None:
         self._job = job
         self._services = services
         self._judge = judge
         self._mocks = MockSession(job.mocks, judge)
         self._egress = Egress(job.plan.grants.hosts, services.environ)
-        self._printed = bytearray()
-        self._stop: asyncio.Future[Stop] = asyncio.Future()
+        self._stop: ending.Stop | None = None
         self._session = Session(
             judge.account,
             tape,
-            buffered=buffered,
+            RunClock(job.case.timeout_seconds),
+            model_chosen_by="operator" if job.case.model == services.settings.model else "case",
             server_tools=("web_search_",) if "WebSearch" in job.plan.grants.tools else (),
             mcp=self._answer_mock,
+            runs_code="Bash" in job.plan.grants.tools or any(plugin.runs_code for plugin in job.plugins),
         )
 
-    async def run(self, commit_time: int) -> Outcome:
-        """Raises Spoiled or Unscored for others' faults, and UserError for a run that cannot start."""
+    async def run(self, commit_time: int, *, alone: bool) -> Outcome:
+        """Raises as ending.py describes, for a run that must not be graded."""
         job, services = self._job, self._services
-        async with AsyncExitStack() as stack:
-            release_processor = await _hold_briefly(services.starting, stack)
-            box = await stack.enter_async_context(
-                services.sandbox.open(job.lineage, [services.files.staged(plugin) for plugin in job.plugins])
-            )
+        async with (
+            services.machine.place(self._session.account, alone=alone) as place,
+            services.sandbox.open(job.lineage, [services.files.staged(plugin) for plugin in job.plugins]) as box,
+            self._egress.serving(box.proxy),
+        ):
             started_at = timestamp()
-            await stack.enter_async_context(self._egress.serving(box.proxy))
             files = invocation.run_files(job, box, services, self._session.token)
             await invocation.furnish(box, files, [f"inputs/{name}" for name in job.plan.input_files])
             before: set[str] = set()
             if job.case.scaffold_script:
-                await run_scaffold(job.plan, job.case.scaffold_script, box, services, commit_time)
+                await run_scaffold(job.plan, job.case.scaffold_script, box, place, services, commit_time)
                 before = await list_files(box)
             async with services.gateway.serving(self._session, box.gateway):
-                finished = await self._converse(box, release_processor)
-            trace = Trace(services.secrets.redact(self._printed.decode(errors="replace")))
-            self._printed.clear()
-            facts = self._facts(started_at, trace, finished)
+                finished, output = await self._converse(box, place)
+            trace = Trace(services.secrets.redact(output.take_text()))
+            if not self._stop and ending.mentions_a_kill(trace, finished):
+                ending.check_memory(await box.usage(), services.machine)
+            facts = self._facts(started_at, trace, finished, await self._plugin_faults(box, output, finished))
             try:
                 workspace = await collect(box, before, services.secrets)
             except TooLarge as error:
@@ -84,52 +90,74 @@ class Execution:
             return Outcome(facts, trace, workspace, "live", oldest)
         return Outcome(facts, trace, workspace, "continued" if tape.live_turns else "replayed", oldest)
 
-    async def _converse(self, box: Box, on_started: Callable[[], None]) -> Finished:
+    async def _converse(self, box: Box, place: Place) -> tuple[Finished, LiveTrace]:
         job, services, session = self._job, self._services, self._session
-
-        def keep(data: bytes) -> None:
-            on_started()
-            if len(self._printed) < LARGEST_TRACE:
-                self._printed += data
-            else:
-                self._halt("output")
-
+        session.processors, stopwatch = place, Stopwatch(box, place, session.clock)
+        output = LiveTrace(lambda: stopwatch.is_starved)
         environment = invocation.claude_environment(box, services, session.token)
         environment |= invocation.proxy_environment(box, services) | job.plan.env
         arguments = invocation.run_arguments(job, box.layout, contained=services.sandbox.contained)
-        session.clock = RunClock(job.case.timeout_seconds)
         claude = asyncio.create_task(
-            box.run(arguments, env=environment, stdin=job.case.prompt.encode(), on_stdout=keep)
+            box.run(arguments, env=environment, stdin=job.case.prompt.encode(), on_stdout=output.feed)
         )
-        expiry = asyncio.create_task(session.clock.expiry())
+        timing = asyncio.create_task(stopwatch.run())
+        events: list[asyncio.Future[Any]] = [claude, timing, session.failure]
         try:
-            await until_any(claude, expiry, session.failure, self._stop)
-            if session.failure.done():
-                await session.finish_streams()
-                raise session.failure.result()
-            if not (claude.done() or self._stop.done()) and _is_dead(session.silent_seconds, job.case.timeout_seconds):
-                raise Spoiled("the provider fell silent")
+            while not (claude.done() or self._stop):
+                await asyncio.wait(events, timeout=_CHECK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                await self._raise_if_broken(timing, output)
+                self._stop = None if claude.done() else self._reason_to_stop(output, stopwatch)
+            if self._stop == "answered":
+                box.terminate()
+                await asyncio.wait([claude], timeout=_SECONDS_FOR_LAST_HOOKS)
             if not claude.done():
-                self._halt("timeout")
                 box.interrupt()
-            return await claude
+            return await claude, output
         finally:
             claude.cancel()
-            expiry.cancel()
+            timing.cancel()
+            await asyncio.gather(claude, timing, return_exceptions=True)
 
-    def _halt(self, why: Stop) -> None:
-        if not self._stop.done():
-            self._stop.set_result(why)
+    async def _raise_if_broken(self, timing: asyncio.Task[None], output: LiveTrace) -> None:
+        session = self._session
+        if timing.done() and isinstance(error := timing.exception(), Exception):
+            session.fail(error)
+        if output.timer_fired_while_starved:
+            session.fail(ending.starved_timer())
+        mocks = invocation.mock_names(self._job)
+        if any(server.get("name") in mocks and server.get("status") != "connected" for server in output.servers):
+            session.fail(SandboxFailed("Claude Code could not connect to a mock."))
+        if session.failure.done():
+            await session.finish_streams()
+            raise session.failure.result()
+
+    def _reason_to_stop(self, output: LiveTrace, stopwatch: Stopwatch) -> ending.Stop | None:
+        clock = self._session.clock
+        if self._mocks.aborted:
+            return "aborted"
+        if output.is_too_large:
+            return "output"
+        if output.has_only_commands_left and (stopwatch.idle_seconds >= _IDLE_SECONDS or clock.is_up):
+            # Commands that were still at work when the time ran out might have changed the answer.
+            return "answered" if stopwatch.idle_seconds >= 1 else "timeout"
+        return "timeout" if clock.is_up else None
+
+    async def _plugin_faults(self, box: Box, output: LiveTrace, finished: Finished) -> list[PluginFault]:
+        contained = self._services.sandbox.contained
+        faults = hook_faults(output.failed_hooks, finished.output, box.layout.plugins, contained=contained)
+        faults += await server_faults(box, output.servers)
+        for fault in faults:
+            fault.stderr = self._services.secrets.redact(fault.stderr)
+        return faults
 
     async def _answer_mock(self, server: str, message: Json) -> Json | None:
         with self._session.clock.paused():
             try:
                 answer = await self._mocks.handle(unquote(server), self._redacted_calls(message))
             except asyncio.CancelledError:
-                self._session.fail(Spoiled("Claude Code stopped waiting for an agent mock"))
+                self._session.fail(RetryRun("Claude Code stopped waiting for an agent mock"))
                 raise
         if self._mocks.aborted:
-            self._halt("aborted")
             # With an answer, the agent would start a turn that has to be paid for.
             await asyncio.Future()
         return answer
@@ -138,11 +166,10 @@ class Execution:
         redacted: Json = orjson.loads(self._services.secrets.redact(orjson.dumps(message).decode()))
         return redacted
 
-    def _facts(self, started_at: str, trace: Trace, finished: Finished) -> Facts:
+    def _facts(self, started_at: str, trace: Trace, finished: Finished, faults: list[PluginFault]) -> Facts:
         session, mocks = self._session, self._mocks
         turns = session.tape.played.values()
-        stop = self._stop.result() if self._stop.done() else None
-        error, limit_hit = explain_ending(self._job.case, session, stop, trace, finished)
+        ended = ending.explain_ending(self._job.case, session, self._stop, trace, finished)
         return Facts(
             started_at=started_at,
             seconds=session.clock.elapsed,
@@ -151,13 +178,14 @@ class Execution:
             agent_cost=sum(turn.cost for turn in turns),
             mock_cost=self._judge.live_cost,
             models=sorted({turn.model for turn in turns if turn.model}),
-            error=error and self._services.secrets.redact(error),
-            limit_hit=limit_hit,
+            error=ended.error and self._services.secrets.redact(ended.error),
+            limit_hit=ended.limit_hit,
             aborted=mocks.aborted.model_dump() if mocks.aborted else None,
             mock_calls=mocks.calls if self._job.mocks else None,
             mock_summary=mocks.summary(trace, self._withheld_servers()) if self._job.mocks else None,
-            mock_recordings=[] if error or mocks.aborted else mocks.recordings,
+            mock_recordings=[] if ended.error or mocks.aborted else mocks.recordings,
             refused_hosts=[self._services.secrets.redact(host) for host in self._egress.refused],
+            plugin_faults=[fault.model_dump() for fault in faults],
         )
 
     def _withheld_servers(self) -> list[str]:
@@ -165,22 +193,3 @@ class Execution:
         declared = [f"plugin_{plugin.name}_{name}" for plugin in job.plugins for name in plugin.mcp_servers]
         mocked = {server.registered_name for server in job.mocks}
         return [] if job.plan.grants.real_servers else [name for name in declared if name not in mocked]
-
-
-def _is_dead(silent_seconds: float, timeout: float) -> bool:
-    """A model at work sends pings. A timeout that went by without any is the connection's doing."""
-    return silent_seconds > min(60, max(10, timeout / 2))
-
-
-async def _hold_briefly(semaphore: asyncio.Semaphore, stack: AsyncExitStack) -> Callable[[], None]:
-    """Acquires it until the returned function is called, the stack unwinds or a slow start has had its time."""
-    await semaphore.acquire()
-
-    def release() -> None:
-        if not timer.cancelled():
-            timer.cancel()
-            semaphore.release()
-
-    timer = asyncio.get_running_loop().call_later(_LONGEST_START_SECONDS, release)
-    stack.callback(release)
-    return release

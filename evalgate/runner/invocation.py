@@ -23,6 +23,9 @@ _CLAUDE_SWITCHES = {
     "CLAUDE_STREAM_IDLE_TIMEOUT_MS": "1800000",
     "MCP_TOOL_TIMEOUT": str(_PATIENCE_MS),
     "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1",
+    # Claude Code would otherwise move to another model, and the score would be that one's.
+    "CLAUDE_CODE_DISABLE_MODEL_ACCESS_FALLBACK": "1",
+    "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK": "1",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
     # Keeps a skill's own allowed-tools from widening the grants, and @path in a prompt from being expanded.
@@ -69,7 +72,7 @@ def shell_environment(layout: Layout) -> dict[str, str]:
 def proxy_environment(box: Box, services: Services) -> dict[str, str]:
     if not services.sandbox.contained:
         return {}
-    proxies = {"HTTP_PROXY": box.proxy_url, "HTTPS_PROXY": box.proxy_url, "NO_PROXY": "127.0.0.1,localhost"}
+    proxies = {"HTTP_PROXY": box.proxy.url, "HTTPS_PROXY": box.proxy.url, "NO_PROXY": "127.0.0.1,localhost"}
     return proxies | {name.lower(): value for name, value in proxies.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
 
@@ -83,7 +86,7 @@ def claude_environment(box: Box, services: Services, token: str) -> dict[str, st
         **_CLAUDE_SWITCHES,
         "CLAUDE_CONFIG_DIR": str(box.layout.config),
         "CLAUDE_CODE_TMPDIR": str(box.layout.tmp),
-        **services.provider.claude_environment(f"{box.gateway_url}/{token}"),
+        **services.provider.claude_environment(f"{box.gateway.url}/{token}"),
     }
 
 
@@ -95,7 +98,7 @@ def headless(layout: Layout, *more: str) -> list[str]:
 def run_files(job: Job, box: Box, services: Services, token: str) -> dict[str, str | Path]:
     files: dict[str, str | Path] = {
         "config/settings.json": json.dumps(claude_settings(job, box.layout, services)),
-        "config/mcp.json": json.dumps({"mcpServers": _mock_servers(job, f"{box.gateway_url}/{token}")}),
+        "config/mcp.json": json.dumps({"mcpServers": _mock_servers(job, f"{box.gateway.url}/{token}")}),
     }
     if job.case.append_system_prompt:
         files["config/append.md"] = job.case.append_system_prompt
@@ -114,6 +117,7 @@ def run_arguments(job: Job, layout: Layout, *, contained: bool) -> list[str]:
         f"--resume={layout.config}/history.jsonl": case.history_file,
         # The id shows in paths that the model sees.
         f"--session-id={uuid.UUID(job.lineage[:32], version=4)}": not case.history_file,
+        "--include-hook-events": any(plugin.runs_code for plugin in job.plugins),
         "--strict-mcp-config": not grants.real_servers,
         # Each run has paths of its own here. Out of the system prompt, they do not spoil the provider's cache.
         "--exclude-dynamic-system-prompt-sections": not contained,
@@ -133,18 +137,20 @@ def claude_settings(job: Job, layout: Layout, services: Services) -> dict[str, A
     options = {f"{plugin.name}@inline": {"options": options_for(plugin, services.settings)} for plugin in job.plugins}
     # The check of a URL before a fetch would go straight to Anthropic, past the gateway.
     settings = {"pluginConfigs": options, "skipWebFetchPreflight": True}
+    # A manifest may say that its plugin is off until the user turns it on.
+    settings["enabledPlugins"] = dict.fromkeys(options, True)
     if "Bash" in job.plan.grants.tools:
         settings |= services.sandbox.shell_settings(layout, job.plan.grants.hosts)
     return settings
 
 
-def _mock_servers(job: Job, url: str) -> dict[str, Any]:
+def mock_names(job: Job) -> list[str]:
     """A server under the name that Claude Code gives a plugin's own takes that one's place."""
+    return [f"plugin:{server.plugin}:{server.name}" if server.plugin else server.name for server in job.mocks]
+
+
+def _mock_servers(job: Job, url: str) -> dict[str, Any]:
     return {
-        f"plugin:{server.plugin}:{server.name}" if server.plugin else server.name: {
-            "type": "http",
-            "url": f"{url}/mcp/{quote(server.registered_name, safe='')}",
-            "timeout": _PATIENCE_MS,
-        }
-        for server in job.mocks
+        name: {"type": "http", "url": f"{url}/mcp/{quote(server.registered_name, safe='')}", "timeout": _PATIENCE_MS}
+        for name, server in zip(mock_names(job), job.mocks, strict=True)
     }

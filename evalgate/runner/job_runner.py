@@ -1,42 +1,29 @@
-"""Takes one job to its result: reuses or executes the run, tries again if it was spoiled, and grades it."""
+"""Takes one job to its result: reuses or executes the run, tries again if it was disturbed, and grades it."""
 
-import asyncio
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from evalgate.errors import Unscored, UserError
 from evalgate.gateway.budget import Account
-from evalgate.gateway.faults import NotRecorded, Spoiled
+from evalgate.gateway.faults import NotRecorded, Outage
 from evalgate.gateway.meter import Usage
 from evalgate.gateway.tape import Tape
 from evalgate.graders.evidence import Evidence
 from evalgate.graders.grading import grade_run
 from evalgate.graders.scoring import run_passed, run_score
 from evalgate.recordings.store import Entry
-from evalgate.results.document import Aborted, Run, Tokens
+from evalgate.results.document import Aborted, PluginFault, Run, Tokens
 from evalgate.runner import transcript
 from evalgate.runner.command_grader import run_command
 from evalgate.runner.commit_time import asked_for_age, commit_time
+from evalgate.runner.ending import failed_run, with_retries
 from evalgate.runner.execution import Execution
 from evalgate.runner.judge import RunJudge
 from evalgate.runner.judge_client import JudgeClient
 from evalgate.runner.outcome import Outcome, load_outcome, save_outcome
 from evalgate.runner.plan import Job
 from evalgate.runner.services import Services
-from evalgate.sandbox.box import SandboxFailed
-
-# Enough for a fault in mid-stream, a reply cut for the cap and a crash, all in one run.
-_ATTEMPTS = 4
-
-
-def failed_run(error: BaseException) -> Run:
-    if isinstance(error, UserError):
-        return Run(status="failed_to_start", score=0, error=str(error))
-    if isinstance(error, Unscored):
-        return Run(status="unscored", unscored_reason=error.reason, error=str(error))
-    return Run(status="unscored", unscored_reason="sandbox_error", error=f"evalgate failed: {error!r}")
 
 
 class JobRunner:
@@ -68,6 +55,8 @@ class JobRunner:
         except Exception as error:
             # Whatever went wrong, the other runs have been paid for and must reach the result.
             self.abandon(job, error)
+            if isinstance(error, Outage):
+                self._services.gateway.stop(error)
             return
         run.live_judge_cost_usd += judge.live_cost
         if run.mocks:
@@ -107,18 +96,16 @@ class JobRunner:
 
     async def _execute(self, job: Job, judge: RunJudge, tape: Tape, commits_at: int) -> Outcome:
         judge.account.active = True
-        for attempt in range(_ATTEMPTS):
+
+        async def attempt(alone: bool) -> Outcome:
             tape.rewind()
             judge.used.clear()
-            try:
-                return await Execution(job, self._services, judge, tape, buffered=attempt > 0).run(commits_at)
-            except (Spoiled, SandboxFailed) as error:
-                fault = error
-                self._on_retry(f"{job.case.name} {job.label}: {self._services.secrets.redact(str(error))}")
-                await asyncio.sleep(0.1 * attempt)
-        raise (
-            fault if isinstance(fault, Unscored) else Unscored("provider_error", f"Every attempt was spoiled: {fault}")
-        )
+            return await Execution(job, self._services, judge, tape).run(commits_at, alone=alone)
+
+        return await with_retries(attempt, partial(self._retrying, job))
+
+    def _retrying(self, job: Job, fault: str) -> None:
+        self._on_retry(f"{job.case.name} {job.label}: {self._services.secrets.redact(fault)}")
 
     def _describe(self, job: Job, outcome: Outcome) -> Run:
         facts, trace, usage = outcome.facts, outcome.trace, Usage(**outcome.facts.usage)
@@ -152,6 +139,7 @@ class JobRunner:
             tool_calls=len(trace.tool_calls),
             failed_tool_calls=transcript.failed_tool_calls(trace),
             refused_hosts=facts.refused_hosts,
+            plugin_faults=[PluginFault(**fault) for fault in facts.plugin_faults],
             transcript=transcript.transcript(trace, self._allowance),
             files=transcript.created_files(outcome.workspace, self._allowance),
         )
@@ -165,7 +153,7 @@ class JobRunner:
                 job.arm,
                 Evidence(outcome.trace, outcome.workspace, outcome.facts.mock_calls),
                 ask=judge,
-                run_command=partial(run_command, job, outcome, self._services),
+                run_command=partial(run_command, job, outcome, self._services, partial(self._retrying, job)),
                 free_only=self._services.settings.free_only,
             )
             run.score, run.passed = run_score(run.graders), run_passed(run.graders)

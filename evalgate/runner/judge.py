@@ -55,9 +55,16 @@ class RunJudge:
         max_tokens, cost, fault = self.max_tokens, 0.0, ""
         for _ in range(_TRIES):
             tape = Tape(self._lineage, self._services.store, persists=False)
-            session = Session(self.account, tape, buffered=True, for_judge=True)
+            session = Session(self.account, tape, for_judge=True)
             reply = await self._client.ask(question, session, max_tokens)
             cost += sum(turn.cost for turn in tape.played.values())
+            if any(turn.stop_reason == "refusal" for turn in tape.played.values()):
+                model = self._services.settings.judge_model
+                raise Unscored(
+                    "judge_refused",
+                    f"{model} refused to answer as a judge or an agent mock. "
+                    "Reword the criteria or the mock, or choose another --judge-model.",
+                )
             if reply.error:
                 fault = reply.error
             elif any(turn.stop_reason == "max_tokens" for turn in tape.played.values()):

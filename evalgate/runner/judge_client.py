@@ -8,16 +8,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from evalgate.errors import UserError
-from evalgate.gateway.faults import Spoiled
+from evalgate.errors import RetryRun
 from evalgate.gateway.session import Session
 from evalgate.graders.trace import Trace
+from evalgate.ports import loopback_port
 from evalgate.recordings.digests import digest
 from evalgate.runner import invocation
 from evalgate.runner.ending import rejection_error
 from evalgate.runner.services import Services
 from evalgate.runner.startup import init_event
-from evalgate.sandbox.scratch import listen_at, short_address
 from evalgate.tasks import in_thread, until_any
 
 
@@ -61,17 +60,15 @@ class JudgeClient:
         else:
             reply = await _unless_failed(session, self._through_sdk(question, session, model, max_tokens))
         for rejection in session.rejections.values():
-            if isinstance(error := rejection_error(rejection), UserError):
-                # Every run would be paid for and then go ungraded.
-                self._services.gateway.stop(error)
-                raise error
+            if rejection.unknown_model:
+                raise rejection_error(rejection)
             return Reply(error=rejection.message)
         return reply
 
     async def _get_ready(self) -> str:
         if not self._services.provider.only_claude_code:
             # The import takes a second of processor time, so it queues behind the runs that are waiting to start.
-            async with self._services.starting:
+            async with self._services.machine.place(needs_memory=False):
                 await in_thread(lambda: import_module("anthropic"))
         if not self._is_alias:
             return self._chosen
@@ -86,25 +83,22 @@ class JudgeClient:
         import anthropic
         import httpx2
 
-        path = self._scratch / session.token
+        transport = httpx2.AsyncHTTPTransport(verify=False)
         try:
-            with listen_at(path) as listener, short_address(path) as address:
-                transport = httpx2.AsyncHTTPTransport(uds=address, verify=False)
-                async with (
-                    self._services.gateway.serving(session, listener),
-                    httpx2.AsyncClient(transport=transport, trust_env=False) as http,
-                ):
-                    client = self._services.provider.sdk_client(f"http://gateway/{session.token}", http)
-                    messages = [{"role": "user", "content": question.content}]
-                    events = await client.messages.create(
-                        model=model, max_tokens=max_tokens, system=question.system, messages=messages, stream=True
-                    )
-                    deltas = [event.delta async for event in events if event.type == "content_block_delta"]
-                    return Reply("".join(delta.text for delta in deltas if delta.type == "text_delta"))
+            async with (
+                loopback_port() as port,
+                self._services.gateway.serving(session, port),
+                httpx2.AsyncClient(transport=transport, trust_env=False) as http,
+            ):
+                client = self._services.provider.sdk_client(f"{port.url}/{session.token}", http)
+                messages = [{"role": "user", "content": question.content}]
+                events = await client.messages.create(
+                    model=model, max_tokens=max_tokens, system=question.system, messages=messages, stream=True
+                )
+                deltas = [event.delta async for event in events if event.type == "content_block_delta"]
+                return Reply("".join(delta.text for delta in deltas if delta.type == "text_delta"))
         except anthropic.APIError as error:
             return Reply(error=error.message)
-        finally:
-            path.unlink(missing_ok=True)
 
     async def _through_claude(self, question: Question, session: Session, model: str) -> Reply:
         services, printed = self._services, bytearray()
@@ -137,6 +131,6 @@ async def _unless_failed(session: Session, asking: Awaitable[Reply]) -> Reply:
         await asyncio.wait([task])
     if not session.failure.done():
         return task.result()
-    if isinstance(error := session.failure.result(), Spoiled):
+    if isinstance(error := session.failure.result(), RetryRun):
         return Reply(error=str(error))
     raise error

@@ -30,6 +30,7 @@ class Facts:
     mock_summary: dict[str, Any] | None = None
     mock_recordings: list[dict[str, Any]] = field(default_factory=list)
     refused_hosts: list[str] = field(default_factory=list)
+    plugin_faults: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass

@@ -31,7 +31,7 @@ async def preflight(jobs: Sequence[Job], services: Services) -> dict[tuple[Plugi
 async def _load(job: Job, services: Services) -> list[Problem]:
     copies = [services.files.staged(plugin) for plugin in job.plugins]
     try:
-        async with services.starting, services.sandbox.open(job.lineage, copies) as box:
+        async with services.machine.place(), services.sandbox.open(job.lineage, copies) as box:
             settings = json.dumps(invocation.claude_settings(job, box.layout, services))
             await invocation.furnish(box, {"config/settings.json": settings})
             event = await init_event(box, [], invocation.claude_environment(box, services, "none") | job.plan.env)

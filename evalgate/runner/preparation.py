@@ -69,6 +69,7 @@ class Preparation:
     async def _prepare_in(self, sandbox: Sandbox) -> Prepared:
         services = replace(self.setup.services, sandbox=sandbox)
         settings = services.settings
+        services.machine.resize(await in_thread(sandbox.capacity))
         planner = Planner(settings, services.files, self.origin, sandbox.identity, contained=sandbox.contained)
         jobs: list[Job] = []
         problems: list[Problem] = []

@@ -1,11 +1,10 @@
-"""Works through jobs in order, as many at once as the machine has room for, until they are done or all must stop."""
+"""Works through jobs in order, until they are done or all must stop. machine.py decides when each may work."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from evalgate.gateway.budget import Account, Budget
-from evalgate.runner.capacity import memory_is_short
 from evalgate.runner.job_runner import JobRunner
 from evalgate.runner.plan import Job, Planner
 from evalgate.runner.progress import Progress
@@ -28,14 +27,13 @@ class Scheduler:
         self._progress = progress
         self._concurrency = concurrency
         self._stopped = stopped
-        self._busy = 0
 
     async def run(self, jobs: Sequence[Job]) -> None:
         """Every job has a run afterwards, whether or not it got its turn."""
         order = {plan: index for index, plan in enumerate(dict.fromkeys(job.plan for job in jobs))}
         unfinished = {job: self._budget.open(order[job.plan], job.case.max_turns) for job in jobs}
         self._progress.expect(len(jobs))
-        # The first jobs all get a place at once, but start one by one. Those that warm the prompt cache for their
+        # The first jobs all get a worker at once, but start one by one. Those that warm the prompt cache for their
         # repeats go first, then those with the plugin, which tend to take longer. The rest keep the cases' order.
         first = sorted(jobs[: self._concurrency], key=lambda job: (job.repeat > 0, job.arm == "without"))
         queue = chain(first, jobs[self._concurrency :])
@@ -53,16 +51,8 @@ class Scheduler:
             self._settle(job, account)
 
     async def _work(self, queue: Iterator[Job], unfinished: dict[Job, Account]) -> None:
-        while not self._stopped.done():
-            # Runs that build or test can be far heavier than the usual one that concurrency was chosen for.
-            if self._busy and memory_is_short():
-                await asyncio.sleep(0.5)
-                continue
-            if (job := next(queue, None)) is None:
-                return
-            self._busy += 1
+        while not self._stopped.done() and (job := next(queue, None)):
             await self._runner.run(job, unfinished[job], self._planner.judging(job.case))
-            self._busy -= 1
             self._settle(job, unfinished.pop(job))
             if not self._stopped.done():
                 self._progress.finished(job)

@@ -1,6 +1,5 @@
 """What every run of a suite shares."""
 
-import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from evalgate.gateway.providers.base import Provider
 from evalgate.gateway.server import Gateway
 from evalgate.recordings.store import Store
 from evalgate.runner.files import SuiteFiles
+from evalgate.runner.machine import Machine
 from evalgate.sandbox.base import Sandbox
 from evalgate.secrets import Secrets
 from evalgate.settings import Settings
@@ -25,6 +25,5 @@ class Services:
     secrets: Secrets
     sandbox: Sandbox
     files: SuiteFiles
-    # Held while a run starts, which is when it needs a processor. So a timeout is not spent queueing for one.
-    starting: asyncio.Semaphore
+    machine: Machine
     started_at: int

@@ -1,6 +1,5 @@
 """Builds what a suite's runs share, and takes it down again."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
@@ -18,13 +17,14 @@ from evalgate.gateway.server import Gateway
 from evalgate.gateway.upstream import Upstream
 from evalgate.model_variables import MODEL_VARIABLES
 from evalgate.recordings.store import Store
-from evalgate.runner.capacity import processors
 from evalgate.runner.files import SuiteFiles
 from evalgate.runner.judge_client import JudgeClient
+from evalgate.runner.machine import Machine
 from evalgate.runner.plan import passed_through
 from evalgate.runner.progress import Progress
 from evalgate.runner.services import Services
 from evalgate.runner.user_config import sensitive_values
+from evalgate.sandbox.capacity import own_capacity
 from evalgate.sandbox.claude import find_claude
 from evalgate.sandbox.process import ProcessSandbox
 from evalgate.sandbox.scratch import scratch_bases, scratch_folder
@@ -81,7 +81,7 @@ async def set_up(
             secrets=secrets,
             sandbox=ProcessSandbox(scratch, claude, environ, private),
             files=SuiteFiles(suite.root, scratch, Secrets(credentials)),
-            starting=asyncio.Semaphore(processors() + 1),
+            machine=Machine(own_capacity(), budget),
             started_at=int(time.time()),
         )
         yield Setup(claude, scratch, prices, passed_through(environ, Secrets(credentials)), services)

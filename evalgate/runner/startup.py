@@ -1,7 +1,6 @@
 """Starts Claude Code only far enough to hear what it loaded. Nothing serves the gateway, so it is free."""
 
 import asyncio
-import socket
 from collections.abc import Mapping, Sequence
 
 from evalgate.graders.trace import Event, is_init, parse_event
@@ -24,18 +23,9 @@ async def init_event(box: Box, arguments: Sequence[str], environment: Mapping[st
                 box.interrupt()
 
     deadline = asyncio.get_running_loop().call_later(_SECONDS, box.interrupt)
-    hanging_up = asyncio.create_task(_hang_up(box.gateway))
     try:
         argv = invocation.headless(box.layout, "--strict-mcp-config", *arguments)
         await box.run(argv, env=environment, stdin=b"Hello", on_stdout=look)
     finally:
         deadline.cancel()
-        hanging_up.cancel()
-        await asyncio.wait([hanging_up])
     return found
-
-
-async def _hang_up(listener: socket.socket) -> None:
-    """On Bedrock, Claude Code asks for a list of models before it starts, and would wait for the answer."""
-    while True:
-        (await asyncio.get_running_loop().sock_accept(listener))[0].close()

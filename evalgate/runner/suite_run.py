@@ -12,7 +12,6 @@ from evalgate.mocks.adoption import write_recordings
 from evalgate.recordings.digests import digest
 from evalgate.reports.problems import render_problems
 from evalgate.results.document import Arms, CaseResult, ResultDocument
-from evalgate.runner.capacity import allow_open_files, default_concurrency
 from evalgate.runner.describe import describe_case, describe_problems
 from evalgate.runner.estimate import Estimator
 from evalgate.runner.job_runner import JobRunner
@@ -22,6 +21,7 @@ from evalgate.runner.progress import Progress
 from evalgate.runner.scheduler import Scheduler
 from evalgate.runner.setup import Setup, set_up
 from evalgate.runner.transcript import allowance_per_run
+from evalgate.sandbox.capacity import allow_open_files
 from evalgate.sandbox.claude import claude_version
 from evalgate.settings import Settings
 from evalgate.suite.model import Problem, Suite
@@ -93,7 +93,8 @@ class SuiteRun:
     async def _run_jobs(self, prepared: Prepared, setup: Setup, folder: Path, base: ResultDocument | None) -> None:
         services, jobs, document = prepared.services, prepared.jobs, self._document
         folder.mkdir(parents=True, exist_ok=True)
-        concurrency = document.suite.concurrency = allow_open_files(self._settings.concurrency or default_concurrency())
+        wanted = self._settings.concurrency or services.machine.default_concurrency
+        concurrency = document.suite.concurrency = allow_open_files(wanted)
         cases = {
             plan: describe_case(plan, self._suite.root, prepared.planner.fingerprint(plan))
             for plan in dict.fromkeys(job.plan for job in jobs)

@@ -1,20 +1,17 @@
 """What every kind of sandbox offers."""
 
-import asyncio
-import shutil
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 from evalgate.errors import UserError
-from evalgate.sandbox.box import Box, Layout, SandboxFailed
-from evalgate.sandbox.scratch import listen_at
+from evalgate.sandbox.box import Box, Layout
+from evalgate.sandbox.capacity import Capacity
+from evalgate.sandbox.channel import Pipe
 
 GUEST = Path(__file__).with_name("guest.py")
-_START_SECONDS = 30
 
 
 class SandboxUnavailable(UserError):
@@ -22,6 +19,8 @@ class SandboxUnavailable(UserError):
 
 
 class Sandbox(ABC):
+    """A kind of place for runs. Each `open` gives a fresh one."""
+
     name: Literal["docker", "process"]
     # Plugin code reaches nothing but the gateway and granted hosts.
     contained: bool
@@ -37,8 +36,12 @@ class Sandbox(ABC):
         """Gets ready for runs, and checks for free that they can work. Raises SandboxUnavailable."""
 
     @abstractmethod
-    def _launch(self, name: str, door: Path, plugins: Sequence[Path]) -> AbstractAsyncContextManager[Layout]:
-        """Starts the guest in `door`, the folder of its sockets. It ends by itself when they close."""
+    def capacity(self) -> Capacity:
+        """The size of the machine that runs execute on."""
+
+    @abstractmethod
+    def _launch(self, name: str, plugins: Sequence[Path]) -> AbstractAsyncContextManager[tuple[Layout, Pipe]]:
+        """Starts the guest, and closes its pipe on leaving. The guest then ends everything by itself."""
 
     @abstractmethod
     async def close(self, *, hurry: bool) -> None:
@@ -55,24 +58,10 @@ class Sandbox(ABC):
     @asynccontextmanager
     async def open(self, name: str, plugins: Sequence[Path] = ()) -> AsyncIterator[Box]:
         """A fresh sandbox with copies of the plugins. Equal names get equal paths. Raises SandboxFailed."""
-        async with AsyncExitStack() as stack:
-            door = Path(tempfile.mkdtemp(dir=self._scratch))
-            stack.callback(shutil.rmtree, door, ignore_errors=True)
-            door.chmod(0o755)
-            control, gateway, proxy = (
-                stack.enter_context(listen_at(door / socket)) for socket in ("control", "gateway", "proxy")
-            )
-            layout = await stack.enter_async_context(self._launch(name, door, plugins))
+        async with self._launch(name, plugins) as (layout, pipe):
+            box = Box(layout, pipe)
             try:
-                async with asyncio.timeout(_START_SECONDS):
-                    connection, _ = await asyncio.get_running_loop().sock_accept(control)
-            except TimeoutError as error:
-                raise SandboxFailed(f"The sandbox did not start within {_START_SECONDS} s.") from error
+                await box.await_ready()
+                yield box
             finally:
-                # The guest connects before any plugin code runs, and nobody may follow it.
-                control.close()
-            reader, writer = await asyncio.open_unix_connection(sock=connection)
-            stack.callback(writer.transport.abort)
-            box = Box(layout, (reader, writer), gateway, proxy)
-            await box.await_ready()
-            yield box
+                await box.close()

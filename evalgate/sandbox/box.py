@@ -2,21 +2,29 @@
 
 import asyncio
 import json
-import socket
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import PurePosixPath
+from typing import Any, cast
 
 from evalgate.errors import Unscored
+from evalgate.ports import Port
 from evalgate.sandbox.archive import Archive
-from evalgate.sandbox.guest import CHUNK, EXIT, FRAME, STDERR
+from evalgate.sandbox.channel import Channel, Pipe, Stream
+from evalgate.sandbox.guest import CHUNK, EXIT, KILL, READY, RUN, STDERR, STDOUT, TERMINATE, USAGE
 from evalgate.text import one_line
 
 _KEPT_OUTPUT = 16_000
+# The guest answers within milliseconds, even on a busy machine. Past this, its engine has hung.
+_PATIENCE_SECONDS = 120
 
 
 class SandboxFailed(Unscored):
+    """A sandbox broke. Another one may not."""
+
     def __init__(self, message: str) -> None:
         super().__init__("sandbox_error", message)
 
@@ -53,25 +61,42 @@ class Finished:
     output: str
 
 
+@dataclass(frozen=True)
+class Usage:
+    """What the sandbox's processes have had of the machine, and what they want of it."""
+
+    cpu_seconds: float
+    # Threads that are on a processor or waiting for one, at this moment.
+    runnable: int
+    # Processes of the whole machine that the kernel has killed for their memory since the sandbox started.
+    oom_kills: int
+
+
 class Box:
-    def __init__(
-        self,
-        layout: Layout,
-        streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
-        gateway: socket.socket,
-        proxy: socket.socket,
-    ) -> None:
+    """A running sandbox. It runs one command at a time. Its methods raise SandboxFailed once it has gone."""
+
+    def __init__(self, layout: Layout, pipe: Pipe) -> None:
         self.layout = layout
-        # What the sandbox's two local ports lead to. Nothing answers on them until someone serves them.
-        self.gateway = gateway
-        self.proxy = proxy
-        self.gateway_url = self.proxy_url = ""
-        self._reader, self._writer = streams
-        self._feeding: asyncio.Task[None] | None = None
+        self.gateway, self.proxy = Port(), Port()
+        self._ports = {"gateway": self.gateway, "proxy": self.proxy}
+        self._channel = Channel(pipe, self._ports, self._on_frame)
+        self._listening = asyncio.create_task(self._channel.listen())
+        # For each kind of answer, those who wait for one, in the order in which they asked.
+        self._awaited: defaultdict[bytes, deque[asyncio.Future[bytes]]] = defaultdict(deque)
+        self._numbers = count(2, 2)
+        self._output = b""
+        self._on_stdout: Callable[[bytes], object] | None = None
+        self._earlier_oom_kills = 0
 
     async def await_ready(self) -> None:
-        ports = json.loads((await self._frame())[1])
-        self.gateway_url, self.proxy_url = (f"http://127.0.0.1:{port}" for port in ports)
+        ready = json.loads(await self._answer(READY, _PATIENCE_SECONDS))
+        self._earlier_oom_kills = ready["oom_kills"]
+        for name, number in ready["ports"].items():
+            self._ports[name].url = f"http://127.0.0.1:{number}"
+
+    async def close(self) -> None:
+        self._listening.cancel()
+        await asyncio.gather(self._listening, return_exceptions=True)
 
     async def run(
         self,
@@ -84,45 +109,16 @@ class Box:
         alone: bool = True,
     ) -> Finished:
         """Unless `alone` is off, whatever else is running in the sandbox is ended with the command."""
-        folder = str(cwd or self.layout.workspace)
-        command = {"argv": argv, "cwd": folder, "env": dict(env or {}), "stdin": len(stdin), "alone": alone}
-        self._writer.write(json.dumps(command).encode() + b"\n")
-        feeding = self._feeding = asyncio.create_task(self._feed(stdin))
+        command = {"argv": argv, "cwd": str(cwd or self.layout.workspace), "env": dict(env or {}), "alone": alone}
+        number = next(self._numbers)
+        self._output, self._on_stdout = b"", on_stdout
+        self._channel.send(RUN, json.dumps(command).encode(), number)
+        stream = Stream(self._channel, number, _Input(stdin))
         try:
-            finished = await self._outputs(on_stdout)
-            await feeding
+            code = await self._answer(EXIT)
         finally:
-            feeding.cancel()
-        return finished
-
-    async def _feed(self, stdin: bytes | Archive) -> None:
-        with suppress(OSError):
-            for start in range(0, len(stdin), CHUNK):
-                self._writer.write(stdin[start : start + CHUNK])
-                await self._writer.drain()
-
-    async def _outputs(self, on_stdout: Callable[[bytes], object] | None) -> Finished:
-        output = b""
-        while True:
-            kind, data = await self._frame()
-            if kind == EXIT:
-                return Finished(int(data), output.decode(errors="replace"))
-            if kind == STDERR or on_stdout is None:
-                output = (output + data)[-_KEPT_OUTPUT:]
-            else:
-                on_stdout(data)
-
-    async def run_within(self, seconds: float, argv: Sequence[str], env: Mapping[str, str]) -> tuple[int | None, str]:
-        """A command's exit code, or None if it had to be stopped, and its output."""
-        running = asyncio.ensure_future(self.run(argv, env=env, alone=False))
-        try:
-            in_time, _ = await asyncio.wait([running], timeout=seconds)
-            if not in_time:
-                self.interrupt()
-            finished = await running
-        finally:
-            running.cancel()
-        return finished.code if in_time else None, finished.output
+            stream.abort()
+        return Finished(int(code), self._output.decode(errors="replace"))
 
     async def unpack(self, archive: bytes | Archive, into: PurePosixPath) -> None:
         argv = ["tar", "-x", "--no-same-owner", "-f", "-"]
@@ -130,16 +126,60 @@ class Box:
         if finished.code:
             raise SandboxFailed(f"Files could not be put into the sandbox: {one_line(finished.output)}")
 
+    async def usage(self) -> Usage:
+        self._channel.send(USAGE)
+        fields = json.loads(await self._answer(USAGE, _PATIENCE_SECONDS))
+        return Usage(fields["cpu_seconds"], fields["runnable"], fields["oom_kills"] - self._earlier_oom_kills)
+
+    def terminate(self) -> None:
+        """Asks the running command to end, with SIGTERM."""
+        self._channel.send(TERMINATE)
+
     def interrupt(self) -> None:
         """Kills the running command and everything else in the sandbox."""
-        if self._feeding and not self._feeding.done():
-            self._feeding.add_done_callback(lambda _: self.interrupt())
-        elif not self._writer.is_closing():
-            self._writer.write(b"{}\n")
+        self._channel.send(KILL)
 
-    async def _frame(self) -> tuple[bytes, bytes]:
-        try:
-            kind, length = FRAME.unpack(await self._reader.readexactly(FRAME.size))
-            return kind, await self._reader.readexactly(min(length, CHUNK))
-        except (asyncio.IncompleteReadError, OSError) as error:
-            raise SandboxFailed("The sandbox ended unexpectedly. It may have run out of memory.") from error
+    async def _answer(self, kind: bytes, seconds: float | None = None) -> bytes:
+        answer: asyncio.Future[bytes] = asyncio.Future()
+        self._awaited[kind].append(answer)
+        either: list[asyncio.Future[Any]] = [answer, self._listening]
+        await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        if answer.done():
+            return answer.result()
+        if not self._listening.done():
+            raise SandboxFailed(f"The sandbox did not answer within {seconds} s.")
+        with suppress(OSError):
+            # This raises what an `on_stdout` raised.
+            self._listening.result()
+        raise SandboxFailed("The sandbox ended unexpectedly.")
+
+    def _on_frame(self, kind: bytes, data: bytes) -> None:
+        if kind == STDOUT and self._on_stdout:
+            self._on_stdout(data)
+        elif kind in (STDOUT, STDERR):
+            self._output = (self._output + data)[-_KEPT_OUTPUT:]
+        elif self._awaited[kind]:
+            self._awaited[kind].popleft().set_result(data)
+
+
+class _Input(asyncio.Protocol):
+    """Sends a command its input no faster than it reads, since an archive can be larger than memory."""
+
+    def __init__(self, data: bytes | Archive) -> None:
+        self._chunks = (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
+        self._paused = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._stream = cast(Stream, transport)
+        self.resume_writing()
+
+    def pause_writing(self) -> None:
+        self._paused = True
+
+    def resume_writing(self) -> None:
+        self._paused = False
+        for chunk in self._chunks:
+            self._stream.write(chunk)
+            if self._paused:
+                return
+        self._stream.close()

@@ -3,9 +3,10 @@
 import asyncio
 import os
 import shutil
+import socket
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -15,6 +16,8 @@ import psutil
 
 from evalgate.sandbox.base import GUEST, Sandbox, SandboxUnavailable
 from evalgate.sandbox.box import Layout, SandboxFailed
+from evalgate.sandbox.capacity import Capacity
+from evalgate.sandbox.channel import Pipe
 from evalgate.sandbox.engine import ENGINE_ERRORS
 from evalgate.sandbox.image import Image
 from evalgate.tasks import in_thread
@@ -22,12 +25,11 @@ from evalgate.text import one_line
 
 LABEL = "evalgate.owner"
 _USER = 1000
-_DOOR = "/run/evalgate"
 _ROOT = PurePosixPath("/sandbox")
 _CLAUDE = PurePosixPath("/opt/evalgate/claude")
 _MOST_MEMORY = 4 << 30
 _MOST_PROCESSES = 1024
-_NEEDS = "python3 -c 'import ctypes' && test -S control && bash -c true && git --version && tar --version"
+_NEEDS = "python3 -c 'import ctypes' && bash -c true && git --version && tar --version"
 
 
 class ContainerSandbox(Sandbox):
@@ -45,10 +47,14 @@ class ContainerSandbox(Sandbox):
         self._memory = min(_MOST_MEMORY, psutil.virtual_memory().total // 3)
         self._guest = GUEST.read_text()
         self._ready: asyncio.Future[None] | None = None
-        self._starting: set[asyncio.Future[str]] = set()
+        self._starting: set[asyncio.Future[socket.socket]] = set()
 
     async def prepare(self, *, shell: bool) -> None:
         await self._made_ready()
+
+    def capacity(self) -> Capacity:
+        info = self._engine.info()
+        return Capacity(info["NCPU"], lambda: min(info["MemTotal"], psutil.virtual_memory().available))
 
     async def close(self, *, hurry: bool) -> None:
         if self._ready is not None:
@@ -63,18 +69,28 @@ class ContainerSandbox(Sandbox):
                     self._engine.remove_container(container["Id"], force=True, v=True)
 
     @asynccontextmanager
-    async def _launch(self, name: str, door: Path, plugins: Sequence[Path]) -> AsyncIterator[Layout]:
+    async def _launch(self, name: str, plugins: Sequence[Path]) -> AsyncIterator[tuple[Layout, Pipe]]:
         await self._made_ready()
         inside = tuple(PurePosixPath("/plugins", plugin.name) for plugin in plugins)
-        mounts = {_DOOR: door, **dict(zip(map(str, inside), plugins, strict=True))}
-        starting = in_thread(partial(self._start, ["python3", "-I", "-S", "-c", self._guest], mounts))
+        starting = in_thread(partial(self._start_guest, dict(zip(map(str, inside), plugins, strict=True))))
         self._starting.add(starting)
         starting.add_done_callback(self._starting.discard)
         try:
-            await asyncio.shield(starting)
+            reader, writer = await asyncio.open_connection(sock=await asyncio.shield(starting))
         except ENGINE_ERRORS as error:
             raise SandboxFailed(f"Docker could not start a container: {one_line(str(error), 400)}") from error
-        yield Layout(_ROOT, _CLAUDE, inside)
+        try:
+            yield Layout(_ROOT, _CLAUDE, inside), Pipe(partial(_read_stdout, reader), writer.write)
+        finally:
+            writer.transport.abort()
+
+    def _start_guest(self, mounts: dict[str, Path]) -> socket.socket:
+        container = self._create(["python3", "-I", "-S", "-c", self._guest], mounts)
+        attached = self._engine.attach_socket(container, {"stdin": 1, "stdout": 1, "stream": 1})
+        with closing(attached._response):
+            connection = socket.socket(fileno=os.dup(attached.fileno()))
+        self._engine.start(container)
+        return connection
 
     def _made_ready(self) -> asyncio.Future[None]:
         self._ready = self._ready or in_thread(self._get_ready)
@@ -97,13 +113,10 @@ class ContainerSandbox(Sandbox):
             ) from error
 
     def _probe(self) -> None:
-        door = self._scratch / "probe"
-        door.mkdir()
-        door.chmod(0o755)
-        os.mknod(door / "control", 0o140666)
         command = ["sh", "-c", f"{_NEEDS} && {_CLAUDE} --version"]
-        container = self._start(command, {_DOOR: door}, keep=True)
+        container = self._create(command, {}, keep=True)
         try:
+            self._engine.start(container)
             if self._engine.wait(container)["StatusCode"]:
                 printed = self._engine.logs(container, stdout=False).decode(errors="replace")
                 raise SandboxUnavailable(
@@ -113,7 +126,7 @@ class ContainerSandbox(Sandbox):
         finally:
             self._engine.remove_container(container, force=True, v=True)
 
-    def _start(self, command: list[str], mounts: dict[str, Path], *, keep: bool = False) -> str:
+    def _create(self, command: list[str], mounts: dict[str, Path], *, keep: bool = False) -> str:
         mounts = mounts | {str(_CLAUDE): self._claude, "/etc/hosts": self._scratch / "hosts"}
         writable = f"exec,nosuid,nodev,uid={_USER},gid={_USER},size={self._memory // 2}"
         host = self._engine.create_host_config(
@@ -137,7 +150,8 @@ class ContainerSandbox(Sandbox):
             command=[],
             user=f"{_USER}:{_USER}",
             hostname="sandbox",
-            working_dir=_DOOR,
+            working_dir="/",
+            stdin_open=not keep,
             environment={"LANG": "C.UTF-8"},
             labels={LABEL: self._scratch.name},
             healthcheck={"test": ["NONE"]},
@@ -146,7 +160,6 @@ class ContainerSandbox(Sandbox):
             network_disabled=True,
             host_config=host,
         )["Id"]
-        self._engine.start(container)
         return container
 
     async def _drain(self) -> None:
@@ -163,3 +176,11 @@ class ContainerSandbox(Sandbox):
 
     def _containers_of(self, owner: str) -> list[dict[str, Any]]:
         return list(self._engine.containers(all=True, filters={"label": f"{LABEL}={owner}"}))
+
+
+async def _read_stdout(attached: asyncio.StreamReader) -> bytes:
+    """The engine puts a header before each piece of output. Its last four bytes are the length."""
+    try:
+        return await attached.readexactly(int.from_bytes((await attached.readexactly(8))[4:]))
+    except asyncio.IncompleteReadError:
+        return b""

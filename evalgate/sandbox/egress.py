@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from evalgate.ports import Port
 from evalgate.proxies import proxy_for
 from evalgate.text import shorten
 
@@ -25,17 +26,16 @@ class Egress:
         self._connections: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
-    async def serving(self, listener: socket.socket) -> AsyncIterator[None]:
+    async def serving(self, port: Port) -> AsyncIterator[None]:
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             connection = asyncio.create_task(self._serve(reader, writer))
             self._connections.add(connection)
             connection.add_done_callback(self._connections.discard)
 
-        server = await asyncio.start_server(accept, sock=listener)
         try:
-            yield
+            with port.serving(lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader(), accept)):
+                yield
         finally:
-            server.close()
             for connection in self._connections:
                 connection.cancel()
 

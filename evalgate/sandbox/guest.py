@@ -1,11 +1,13 @@
-"""The first process of every sandbox. It runs the commands that evalgate sends, and leads local ports to its sockets.
+"""The first process of every sandbox. Its standard input and output are its one channel to evalgate.
 
-It ends everything when evalgate's connection closes, so even `kill -9` leaves nothing running. It may be run by the
-python3 of a user's image, so it keeps to the standard library of Python 3.8.
+It runs evalgate's commands, and forwards connections to its two local ports. It ends everything when the channel
+closes, so even `kill -9` leaves nothing running. It may be run by the python3 of a user's image, so it keeps to the
+standard library of Python 3.8.
 """
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import queue
@@ -16,102 +18,191 @@ import struct
 import subprocess
 import sys
 import threading
+from collections import namedtuple
 from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import IO, Any
 
-# Each frame to evalgate is its kind, its length and its bytes.
-FRAME = struct.Struct("!cI")
-READY, STDOUT, STDERR, EXIT = b"r", b"o", b"e", b"x"
+# A frame is its kind, its stream's number and its length, followed by that many bytes.
+FRAME = struct.Struct("!cII")
+# From evalgate. The guest answers USAGE with a frame of the same kind.
+RUN, KILL, TERMINATE, USAGE = b"R", b"K", b"T", b"U"
+# From the guest. OPEN names the port that a client has connected to.
+READY, STDOUT, STDERR, EXIT, OPEN = b"r", b"o", b"e", b"x", b"n"
+# Both ways, for a stream: a connection, or a command's input. Empty DATA ends one direction, and CLOSE ends both.
+DATA, ACK, CLOSE = b"d", b"a", b"c"
 CHUNK = 65536
-_CHUNKS_IN_MEMORY = 128
+# The most DATA frames of a stream that may await their ACK. So a slow reader holds up no other stream.
+WINDOW = 32
+PORTS = ("gateway", "proxy")
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
+
+Process = namedtuple("Process", "pid parent state cpu_seconds")
 
 
 def spawn(work: Callable[..., object], *arguments: object) -> None:
     threading.Thread(target=work, args=arguments, daemon=True).start()
 
 
-def connect(name: str) -> socket.socket:
-    connection = socket.socket(socket.AF_UNIX)
-    connection.connect(name)
-    return connection
+def read_proc(path: str) -> bytes:
+    """Empty if the process has gone."""
+    with suppress(OSError), open(f"/proc/{path}", "rb", buffering=0) as file:  # noqa: PTH123
+        return file.readall()
+    return b""
 
 
-def pump(source: socket.socket, sink: socket.socket) -> None:
+def list_proc(path: str) -> list[str]:
     with suppress(OSError):
-        while data := source.recv(CHUNK):
-            sink.sendall(data)
-    with suppress(OSError):
-        sink.shutdown(socket.SHUT_WR)
+        return [name for name in os.listdir(f"/proc/{path}") if name.isdigit()]  # noqa: PTH208
+    return []
 
 
-def bridge(name: str) -> int:
-    listener = socket.create_server(("127.0.0.1", 0))
-
-    def accept() -> None:
-        while True:
-            with suppress(OSError, RuntimeError):
-                inside = listener.accept()[0]
-                inside.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                outside = connect(name)
-                spawn(pump, inside, outside)
-                spawn(pump, outside, inside)
-
-    spawn(accept)
-    return int(listener.getsockname()[1])
+def stat_fields(path: str) -> list[bytes]:
+    return read_proc(f"{path}/stat").rpartition(b")")[2].split()
 
 
-def living_children() -> list[int]:
-    found = []
-    for entry in os.listdir("/proc") if sys.platform == "linux" else ():  # noqa: PTH208
-        with suppress(OSError, ValueError), open(f"/proc/{int(entry)}/stat", "rb") as stat:  # noqa: PTH123
-            state, parent = stat.read().rpartition(b")")[2].split()[:2]
-            if int(parent) == os.getpid() and state != b"Z":
-                found.append(int(entry))
+def all_processes() -> Iterator[Process]:
+    if sys.platform == "linux":
+        for pid in list_proc(""):
+            if fields := stat_fields(pid):
+                # Its own time, and that of the children that it has waited for.
+                ticks = sum(map(int, fields[11:15]))
+                yield Process(int(pid), int(fields[1]), fields[0], ticks / os.sysconf("SC_CLK_TCK"))
+    else:
+        with subprocess.Popen(["/bin/ps", "-A", "-o", "pid=,ppid=,state=,time="], stdout=subprocess.PIPE) as ps:
+            rows = [line.split() for line in ps.communicate()[0].splitlines()]
+        for number, parent, state, time in (row for row in rows if len(row) == 4 and int(row[0]) != ps.pid):
+            parts = reversed(time.rpartition(b"-")[2].split(b":"))
+            yield Process(int(number), int(parent), state[:1], sum(float(n) * 60**i for i, n in enumerate(parts)))
+
+
+def descendants() -> list[Process]:
+    children: dict[int, list[Process]] = {}
+    for process in all_processes():
+        children.setdefault(process.parent, []).append(process)
+    found = children.pop(os.getpid(), [])
+    for process in found:
+        found += children.pop(process.pid, [])
     return found
+
+
+def usage() -> dict[str, float]:
+    """The fields of `box.Usage`."""
+    processes, own = descendants(), os.times()
+    states = [process.state for process in processes]
+    if sys.platform == "linux":
+        threads = (f"{p.pid}/task/{thread}" for p in processes for thread in list_proc(f"{p.pid}/task"))
+        states = [state for thread in threads for state in stat_fields(thread)[:1]]
+    return {
+        "cpu_seconds": own.children_user + own.children_system + sum(process.cpu_seconds for process in processes),
+        "runnable": states.count(b"R"),
+        "oom_kills": oom_kills(),
+    }
+
+
+def oom_kills() -> int:
+    return int(read_proc("vmstat").partition(b"\noom_kill ")[2].partition(b"\n")[0] or 0)
+
+
+class Stream:
+    def __init__(self) -> None:
+        # None stands for CLOSE.
+        self.incoming: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self.window = threading.Semaphore(WINDOW)
 
 
 class Guest:
     def __init__(self) -> None:
-        self.control = connect("control")
-        self.commands: queue.SimpleQueue[tuple[dict[str, Any], queue.Queue[bytes]]] = queue.SimpleQueue()
+        self.commands: queue.SimpleQueue[tuple[int, dict[str, Any]]] = queue.SimpleQueue()
+        self.streams: dict[int, Stream] = {}
         self.running: int | None = None
+        self.sending = threading.Lock()
+        # evalgate gives even numbers to the streams that it opens.
+        self.numbers = itertools.count(1, 2)
 
-    def send(self, kind: bytes, data: bytes) -> None:
-        self.control.sendall(FRAME.pack(kind, len(data)) + data)
+    def send(self, kind: bytes, data: bytes = b"", number: int = 0) -> None:
+        with self.sending:
+            sys.stdout.buffer.write(FRAME.pack(kind, number, len(data)) + data)
+            sys.stdout.buffer.flush()
 
     def listen(self) -> None:
-        with suppress(OSError, ValueError), self.control.makefile("rb") as lines:
-            for line in lines:
-                if command := json.loads(line):
-                    stdin: queue.Queue[bytes] = queue.Queue(_CHUNKS_IN_MEMORY)
-                    self.commands.put((command, stdin))
-                    for start in range(0, command["stdin"], CHUNK):
-                        stdin.put(lines.read(min(CHUNK, command["stdin"] - start)))
-                    stdin.put(b"")
-                else:
-                    self.kill_all()
-        self.kill_all()
-        os._exit(0)
+        try:
+            while True:
+                kind, number, length = FRAME.unpack(sys.stdin.buffer.read(FRAME.size))
+                self.obey(kind, number, sys.stdin.buffer.read(length))
+        finally:
+            self.kill_all()
+            os._exit(0)
+
+    def obey(self, kind: bytes, number: int, data: bytes) -> None:
+        if kind == RUN:
+            self.streams[number] = Stream()
+            self.commands.put((number, json.loads(data)))
+        elif kind == KILL:
+            self.kill_all()
+        elif kind == TERMINATE and self.running:
+            with suppress(OSError):
+                os.kill(self.running, signal.SIGTERM)
+        elif kind == USAGE:
+            self.send(USAGE, json.dumps(usage()).encode())
+        elif stream := self.streams.get(number):
+            if kind == ACK:
+                stream.window.release()
+            else:
+                stream.incoming.put(data if kind == DATA else None)
+
+    def open_port(self, name: str) -> int:
+        listener = socket.create_server(("127.0.0.1", 0))
+
+        def accept() -> None:
+            while True:
+                with suppress(OSError, RuntimeError):
+                    spawn(self.forward_connection, listener.accept()[0], name)
+
+        spawn(accept)
+        return int(listener.getsockname()[1])
+
+    def forward_connection(self, client: socket.socket, port: str) -> None:
+        number = next(self.numbers)
+        stream = self.streams[number] = Stream()
+        with client, suppress(OSError, RuntimeError):
+            self.send(OPEN, port.encode(), number)
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            spawn(self.upload, client.dup(), stream, number)
+            try:
+                for data in iter(stream.incoming.get, None):
+                    client.sendall(data) if data else client.shutdown(socket.SHUT_WR)
+                    self.send(ACK, b"", number)
+            finally:
+                client.shutdown(socket.SHUT_RDWR)
+        del self.streams[number]
+        stream.window.release()
+        self.send(CLOSE, b"", number)
+
+    def upload(self, client: socket.socket, stream: Stream, number: int) -> None:
+        with client, suppress(OSError):
+            while number in self.streams and stream.window.acquire() and (data := client.recv(CHUNK)):
+                self.send(DATA, data, number)
+        self.send(DATA, b"", number)
 
     def kill_all(self) -> None:
-        with suppress(OSError):
-            if os.getpid() == 1:
-                # As a container's first process, this reaches the container's others and nothing else.
+        if os.getpid() == 1:
+            # As a container's first process, this reaches the container's others and nothing else.
+            with suppress(OSError):
                 os.kill(-1, signal.SIGKILL)
-            elif self.running:
-                os.killpg(self.running, signal.SIGKILL)
-        # Orphans come to this process, so each round brings up the next generation.
-        while children := living_children():
-            for child in children:
+        # Orphans come to this process on Linux, so each round finds whatever was started during the last.
+        while living := [process.pid for process in descendants() if process.state != b"Z"]:
+            for pid in living:
                 with suppress(OSError):
-                    os.kill(child, signal.SIGKILL)
+                    os.kill(pid, signal.SIGKILL)
+        if self.running:
+            with suppress(OSError):
+                os.killpg(self.running, signal.SIGKILL)
 
-    def run(self, command: dict[str, Any], stdin: queue.Queue[bytes]) -> int:
+    def run(self, number: int, command: dict[str, Any]) -> int:
         pipe = subprocess.PIPE
         try:
             child = subprocess.Popen(
@@ -129,16 +220,23 @@ class Guest:
         assert child.stdin and child.stdout and child.stderr
         self.running = child.pid
         ended, announce = os.pipe()
-        spawn(feed, child.stdin, stdin)
+        spawn(self.feed, child.stdin, number)
         spawn(reap, child, announce)
         # Duplicates stay open, so that a server which a scaffold left running can go on printing.
-        self.forward({os.dup(child.stdout.fileno()): STDOUT, os.dup(child.stderr.fileno()): STDERR}, ended)
+        self.forward_output({os.dup(child.stdout.fileno()): STDOUT, os.dup(child.stderr.fileno()): STDERR}, ended)
         if command["alone"]:
             self.kill_all()
         self.running = None
         return child.returncode
 
-    def forward(self, outputs: dict[int, bytes], ended: int) -> None:
+    def feed(self, pipe: IO[bytes], number: int) -> None:
+        with suppress(OSError), pipe:
+            while data := self.streams[number].incoming.get():
+                pipe.write(data)
+                self.send(ACK, b"", number)
+        del self.streams[number]
+
+    def forward_output(self, outputs: dict[int, bytes], ended: int) -> None:
         """Until the command itself has ended, since what it left in the background may never close its output."""
         last_rounds = 32
         while last_rounds:
@@ -151,14 +249,6 @@ class Guest:
                     self.send(outputs[output], data)
                 else:
                     del outputs[output]
-
-
-def feed(pipe: IO[bytes], chunks: queue.Queue[bytes]) -> None:
-    with suppress(OSError), pipe:
-        for chunk in iter(chunks.get, b""):
-            # What the command does not read must still be taken off the queue.
-            with suppress(OSError):
-                pipe.write(chunk)
 
 
 def reap(child: subprocess.Popen[bytes], announce: int) -> None:
@@ -175,17 +265,19 @@ def main() -> None:
     if sys.platform == "linux":
         import ctypes
 
-        # Plugin code runs as the same user, and must not get at this process's memory or sockets.
+        # Plugin code runs as the same user, and must not get at this process's memory or its channel.
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     guest = Guest()
     spawn(guest.listen)
     try:
-        guest.send(READY, json.dumps([bridge("gateway"), bridge("proxy")]).encode())
+        ports = {name: guest.open_port(name) for name in PORTS}
+        guest.send(READY, json.dumps({"ports": ports, "oom_kills": oom_kills()}).encode())
         while True:
             guest.send(EXIT, str(guest.run(*guest.commands.get())).encode())
     finally:
         guest.kill_all()
+        os._exit(1)
 
 
 if __name__ == "__main__":

@@ -3,16 +3,19 @@
 import asyncio
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
-from functools import cached_property
+from contextlib import asynccontextmanager, closing, suppress
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from evalgate.sandbox.base import GUEST, Sandbox, SandboxUnavailable
 from evalgate.sandbox.box import Layout
+from evalgate.sandbox.capacity import Capacity, own_capacity
+from evalgate.sandbox.channel import Pipe
 from evalgate.sandbox.scratch import scratch_folder
 from evalgate.tasks import in_thread
 from evalgate.text import one_line
@@ -45,6 +48,9 @@ class ProcessSandbox(Sandbox):
                 f"Bash is granted, but Claude Code's own sandbox cannot run a shell here: {fault}. "
                 "Install bubblewrap and socat and allow user namespaces, or use --sandbox docker."
             )
+
+    def capacity(self) -> Capacity:
+        return own_capacity()
 
     async def close(self, *, hurry: bool) -> None:
         """Each run has cleaned up after itself."""
@@ -92,21 +98,31 @@ class ProcessSandbox(Sandbox):
         return f"bwrap failed ({one_line(probe.stderr)})" if probe.returncode else None
 
     @asynccontextmanager
-    async def _launch(self, name: str, door: Path, plugins: Sequence[Path]) -> AsyncIterator[Layout]:
+    async def _launch(self, name: str, plugins: Sequence[Path]) -> AsyncIterator[tuple[Layout, Pipe]]:
         # The path shows in requests, so a run must get the same one each time to be replayed.
         async with scratch_folder(f"run-{name[:12]}", short=True) as root:
-            copies = [shutil.copytree(plugin, root / "plugins" / plugin.name) for plugin in plugins]
-            guest = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-S", GUEST),
-                cwd=door,
-                env=self._environment,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-            try:
-                yield Layout(PurePosixPath(root), PurePosixPath(self._claude), tuple(map(PurePosixPath, copies)))
-            finally:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(guest.wait(), 1)
+            copies = [await in_thread(partial(_copy, plugin, root / "plugins")) for plugin in plugins]
+            ours, theirs = socket.socketpair()
+            reader, writer = await asyncio.open_connection(sock=ours)
+            with closing(writer), theirs:
+                guest = await asyncio.create_subprocess_exec(
+                    *(sys.executable, "-I", "-S", GUEST),
+                    cwd=root,
+                    env=self._environment,
+                    stdin=theirs.fileno(),
+                    stdout=theirs.fileno(),
+                    stderr=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+                theirs.close()
+                try:
+                    layout = Layout(PurePosixPath(root), PurePosixPath(self._claude), tuple(map(PurePosixPath, copies)))
+                    yield layout, Pipe(partial(reader.read, 1 << 20), writer.write)
+                finally:
+                    writer.transport.abort()
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(guest.wait(), 1)
+
+
+def _copy(plugin: Path, into: Path) -> Path:
+    return Path(shutil.copytree(plugin, into / plugin.name, symlinks=True))

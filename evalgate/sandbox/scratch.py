@@ -4,25 +4,22 @@ import asyncio
 import fcntl
 import os
 import shutil
-import socket
 import stat
-import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from evalgate.errors import UserError
 
-_LONGEST_SOCKET_PATH = 100
-# Claude Code's shell sandbox makes sockets in the run's folder, and their paths have the same limit.
+# Claude Code's shell sandbox makes sockets in the run's folder, whose paths may have about 100 bytes.
 _LONGEST_TEMP_PATH = 24
 
 
 def scratch_bases() -> tuple[Path, Path]:
     """The usual parent of scratch folders, and one with a short path. Most often they are the same."""
     usual = Path(tempfile.gettempdir()).resolve()
-    short = Path("/tmp") if sys.platform == "linux" and len(bytes(usual)) > _LONGEST_TEMP_PATH else usual
+    short = Path("/tmp").resolve() if len(bytes(usual)) > _LONGEST_TEMP_PATH else usual
     return _private_folder_in(usual), _private_folder_in(short)
 
 
@@ -88,24 +85,3 @@ def _release(folder: Path, lock: int) -> None:
                         path.chmod(0o700)
         shutil.rmtree(stubborn, ignore_errors=True)
     os.close(lock)
-
-
-@contextmanager
-def short_address(path: Path) -> Iterator[str]:
-    """A name for the path that fits in a Unix socket's address."""
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        yield str(path) if len(bytes(path)) <= _LONGEST_SOCKET_PATH else f"/proc/self/fd/{folder}/{path.name}"
-    finally:
-        os.close(folder)
-
-
-def listen_at(path: Path) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX)
-    with short_address(path) as address:
-        listener.bind(address)
-    # The sandbox's user must be able to connect. Others cannot pass the private folder above.
-    path.chmod(0o666)
-    listener.listen(64)
-    listener.setblocking(False)
-    return listener

@@ -13,8 +13,8 @@ from evalgate.gateway.server import Gateway
 from evalgate.gateway.session import Session
 from evalgate.gateway.tape import Tape
 from evalgate.gateway.upstream import Upstream
+from evalgate.ports import loopback_port
 from evalgate.recordings.store import Store
-from evalgate.sandbox.scratch import listen_at, short_address
 from evalgate.secrets import Secrets
 from tests.support import API_KEY
 
@@ -33,14 +33,14 @@ def through_gateway(api, tmp_path):
         async def connect(**options):
             session = Session(budget.open(0, 10), Tape("lineage", store, persists=False), **options)
             session.account.active = True
-            path = tmp_path / session.token
-            with listen_at(path) as listener, short_address(path) as address:
-                connector = aiohttp.UnixConnector(address, limit=0)
-                async with (
-                    aiohttp.ClientSession(f"http://gateway/{session.token}/", connector=connector) as client,
-                    gateway.serving(session, listener),
-                ):
-                    yield session, client
+            async with (
+                loopback_port() as port,
+                aiohttp.ClientSession(
+                    f"{port.url}/{session.token}/", connector=aiohttp.TCPConnector(limit=0)
+                ) as client,
+                gateway.serving(session, port),
+            ):
+                yield session, client
 
         async with aclosing(Upstream(provider, environ)) as upstream:
             relay = Relay(provider, upstream, budget, prices, secrets, outage_seconds, lambda fault: None)

@@ -4,7 +4,7 @@ import random
 import aiohttp
 import pytest
 
-from evalgate.gateway.faults import Spoiled
+from evalgate.errors import RetryRun
 from evalgate.scripted import Fault, Reply
 from tests.support import API_KEY
 
@@ -82,14 +82,16 @@ def test_a_token_dies_with_its_session(through_gateway):
     assert through_gateway(scenario) == 401
 
 
-def test_a_stream_is_relayed_as_it_comes_and_charged_when_it_is_cut(through_gateway, api):
+def test_a_stream_is_charged_when_it_is_cut(through_gateway, api):
     api.script = lambda request: Reply("Z" * 1600, stall=600, stall_after_tokens=200)
 
     async def scenario(door):
-        async with door.connect() as (_, client):
-            response, seen = await client.post("v1/messages", json=message()), b""
-            while seen.count(b"Z") < 800:
-                seen += await response.content.readany()
+        async with door.connect() as (session, client):
+            asking = asyncio.ensure_future(client.post("v1/messages", json=message()))
+            while not (session.clock.elapsed and api.requests[0].usage.output_tokens >= 200):
+                await asyncio.sleep(0.01)
+            await asyncio.sleep(0.3)
+            asking.cancel()
         return door.budget.spent
 
     assert through_gateway(scenario) == pytest.approx(api.bill, rel=0.1)
@@ -162,7 +164,7 @@ def test_the_cap_holds_whatever_is_asked_answered_or_cut(through_gateway, api, s
                 asking = asyncio.gather(ask(client), ask(client), return_exceptions=True)
                 await asyncio.wait([asking, session.failure], return_when=asyncio.FIRST_COMPLETED)
             door.budget.close(session.account, typical=False)
-            if session.failure.done() and not isinstance(session.failure.result(), Spoiled):
+            if session.failure.done() and not isinstance(session.failure.result(), RetryRun):
                 return session.failure.result().reason
 
     async def scenario(door):

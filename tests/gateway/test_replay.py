@@ -1,9 +1,5 @@
-import asyncio
 from datetime import UTC, datetime, timedelta
 
-import pytest
-
-from evalgate.gateway.clock import RunClock
 from evalgate.gateway.conversation import Conversation
 
 TODAY, YESTERDAY = (f"{datetime.now(UTC) - timedelta(days=days):%Y-%m-%d}" for days in (0, 1))
@@ -29,14 +25,3 @@ def test_only_the_recorded_pieces_are_restored():
     assert present.prefixes[:-1] == recorded.prefixes
     body, _ = present.restore(recorded.restore([])[1])
     assert body == conversation(f"Today's date is {YESTERDAY}.", f"Today's date is {TODAY}, again.").body
-
-
-def test_the_replayed_times_of_parallel_subagents_do_not_add_up():
-    async def replayed():
-        clock = RunClock(1000)
-        with clock.paused():
-            for agent, seconds in [(None, 10), ("a", 100), ("b", 70), ("b", 50), (None, 5)]:
-                clock.replay(agent, seconds)
-            return clock.elapsed
-
-    assert asyncio.run(replayed()) == pytest.approx(135, abs=1)

@@ -83,12 +83,14 @@ def test_a_request_that_the_provider_refuses_is_shown_in_its_words(evalgate, api
 
 
 @pytest.mark.parametrize("unknown", ["claude-sonnet-5", "claude-haiku-4-5"])
-def test_an_unknown_model_is_a_set_up_error(evalgate, api, unknown):
-    evalgate.write(case("one", JUDGED))
+def test_an_unknown_model_stops_the_suite_without_a_score_or_another_model(evalgate, api, unknown):
+    evalgate.write(case("one", JUDGED, runs=5))
     api.script = lambda request: Fault(404, message="no such model") if request.model == unknown else Reply("ok")
-    result = evalgate.run("--report-only")
-    assert (result.code, result.document["partial"], result.runs[0]["status"]) == (1, False, "failed_to_start")
-    assert unknown in result.runs[0]["error"]
+    result = evalgate.run("--report-only", "-j", "1")
+    assert_partial(result, "provider_error")
+    assert [run["score"] for run in result.runs] == [None] * 5
+    assert unknown in result.document["partialMessage"]
+    assert len({request.session for request in api.requests if request.is_agent}) == 1
 
 
 def test_a_judges_error_or_non_answer_is_never_a_vote(evalgate, api):
@@ -102,9 +104,9 @@ def test_a_judges_error_or_non_answer_is_never_a_vote(evalgate, api):
 
 def test_limits_and_refusals_are_the_agents_own_doing(evalgate, api):
     fired = {"name": "fired", "type": "tool_used", "tool": "Skill"}
-    evalgate.write(case("stalls", fired, timeout_seconds=6), case("loops", max_turns=2), case("refuses"))
+    evalgate.write(case("stalls", fired, timeout_seconds=3), case("loops", max_turns=2), case("refuses"))
     scripts = {
-        "Do stalls.": steps(Reply(ToolUse("Skill", {"skill": "demo:tidy"})), Reply("late", stall=600)),
+        "Do stalls.": steps(Reply(ToolUse("Skill", {"skill": "demo:tidy"})), Reply("late", stall=3, hidden_tokens=300)),
         "Do loops.": lambda request: GLOB,
         "Do refuses.": lambda request: Reply("no", stop_reason="refusal"),
     }

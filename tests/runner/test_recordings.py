@@ -70,11 +70,11 @@ def test_a_run_from_another_day_and_kernel_replays_and_continues(evalgate, api):
 
 def test_a_replayed_turn_counts_its_recorded_time(evalgate, api):
     evalgate.write(case(timeout_seconds=60))
-    api.script = lambda request: Reply("ok", stall=4)
+    api.script = steps(Reply(ToolUse("Glob", {"pattern": "*"})), Reply("ok", stall=3, hidden_tokens=300))
     assert evalgate.run().code == 0
-    evalgate.write(case(timeout_seconds=4))
+    evalgate.write(case(timeout_seconds=3))
     (run,) = evalgate.run().runs
-    assert (run["score"], run["limitHit"], len(api.requests)) == (0, "timeout", 1)
+    assert (run["score"], run["limitHit"], len(api.requests)) == (0, "timeout", 2)
 
 
 def test_without_a_key_what_is_not_recorded_is_not_evaluated(evalgate, api):

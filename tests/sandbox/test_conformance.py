@@ -57,7 +57,8 @@ def test_commands_run_with_their_input_and_nothing_of_ours(sandbox, monkeypatch,
         assert (await box.run(["no-such-program"])).code == 127
         finished = await shell(box, f"cd {box.layout.plugins[0]}; cat file; echo changed > file")
         assert finished.output.startswith("original") or finished.output.endswith("original")
-        assert await box.run_within(0.2, ["bash", "-c", "setsid sleep 99 & sleep 99"], {}) == (None, "")
+        stopped = await shell(box, "setsid sleep 99 & echo up; sleep 99", on_stdout=lambda _: box.interrupt())
+        assert stopped.code == 137
         assert (await shell(box, "sleep 99 & echo left")).output == "left\n"
 
     inside(sandbox, scenario, [tmp_path / "plugin"])

@@ -1,0 +1,77 @@
+"""The processors and memory that runs can have."""
+
+import math
+import os
+import resource
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+# Its channel, and connections to the provider for its subagents and judges.
+_FILES_PER_RUN = 32
+_MEMORY_FILES = (
+    ("memory.max", "memory.current", ("active_file", "inactive_file")),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
+)
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The size of the machine that sandboxes run on."""
+
+    processors: int
+    # Returns the bytes that are free at this moment.
+    free_memory: Callable[[], int]
+
+
+def own_capacity(root: Path = Path("/")) -> Capacity:
+    """That of this process and its children, within the limits of their cgroups, version 1 or 2."""
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = (quota for group in _cgroups(root, "cpu") for quota in _cpu_quota(group))
+    groups = list(_cgroups(root, "memory"))
+
+    def free_memory() -> int:
+        return min([psutil.virtual_memory().available, *(free for group in groups for free in _free_memory(group))])
+
+    return Capacity(min([visible, *quotas]), free_memory)
+
+
+def allow_open_files(runs: int) -> int:
+    """Raises the limit on open files as far as so many runs need, and returns how many of them it has room for."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = (runs + 2) * _FILES_PER_RUN
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+        return max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _FILES_PER_RUN - 2)
+    return runs
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """This process's cgroup and those above it. In a container, only the topmost may exist."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                yield from (root / "sys/fs/cgroup" / controllers / group for group in (own, *own.parents))
+
+
+def _cpu_quota(group: Path) -> Iterator[int]:
+    for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+        # A group without a quota has "max" or -1.
+        with suppress(OSError, ValueError):
+            quota, period = (int(word) for name in names for word in (group / name).read_text().split())
+            if quota > 0:
+                yield math.ceil(quota / period)
+
+
+def _free_memory(group: Path) -> Iterator[int]:
+    for limit, used, file_cache in _MEMORY_FILES:
+        with suppress(OSError, ValueError):
+            free = int((group / limit).read_text()) - int((group / used).read_text())
+            statistics = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+            yield free + sum(int(statistics.get(name, 0)) for name in file_cache)
