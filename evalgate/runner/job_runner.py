@@ -63,7 +63,15 @@ class JobRunner:
             run.mocks["calls"]["costUsd"] = 0 if run.source == "reused" else outcome.facts.mock_cost
         job.mock_recordings = outcome.facts.mock_recordings
         if job.persists and (run.source != "reused" or account.spent):
-            costs = {"agent": run.live_agent_cost_usd, "judge": run.live_judge_cost_usd, "judging": judging}
+            costs = {
+                "agent": run.live_agent_cost_usd,
+                "judge": run.live_judge_cost_usd,
+                "judging": judging,
+                # With these, an estimate can price the same run for other models.
+                "usage": outcome.facts.usage,
+                "models": outcome.facts.models,
+                "judge_model": self._services.settings.judge_model,
+            }
             self._services.store.put(job.lineage, Entry(costs))
 
     def abandon(self, job: Job, error: BaseException) -> None:
