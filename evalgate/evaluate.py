@@ -76,7 +76,7 @@ async def _evaluate(
     folder = settings.output_dir or suite.results_dir / document.started_at.replace(":", "-").replace(".", "-")
     log.path = folder / LOG_NAME
     log.hide([*credentials_in(environ, provider.secrets), *sensitive_values(suite.plugins, settings)])
-    log.runs_are_private = lambda: any(
+    log.runs_are_private = progress.runs_are_private = lambda: any(
         is_withheld(settings.traces, reaches_outside=case.reaches_outside) for case in document.cases
     )
 

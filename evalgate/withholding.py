@@ -7,7 +7,7 @@ from pathlib import Path
 from evalgate.results.document import CaseResult, GraderResult, ResultDocument, Run, Step
 from evalgate.results.scores import case_runs
 
-_WITHHELD = "[withheld]"
+WITHHELD = "[withheld]"
 _NOTICE = "Withheld, since it may hold private data. Set `traces` to `all` to see it."
 # Their explanations hold only the grader's own pattern and counts.
 _PLAIN_GRADERS = ("regex", "tool_used", "tool_order")
@@ -41,7 +41,7 @@ def withhold_run(run: Run, plain_graders: set[str] | None = None) -> None:
     if run.aborted:
         run.aborted.reason = _NOTICE
     if run.refused_hosts:
-        run.refused_hosts = [_WITHHELD]
+        run.refused_hosts = [WITHHELD]
     for fault in run.plugin_faults:
         fault.stderr = fault.stderr and _NOTICE
     for grader in run.graders:

@@ -54,7 +54,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _execute(argv)
     except KeyboardInterrupt:
         return 130
-    except Exception as error:
+    except SystemExit:
+        raise
+    # asyncio's CancelledError is no Exception.
+    except BaseException as error:
         from evalgate.bugs import BugLog, exit_code
 
         failure = BugLog(os.environ).explain(error)

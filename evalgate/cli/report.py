@@ -26,10 +26,12 @@ def execute(args: argparse.Namespace) -> int:
     if output and output.exists() and output.samefile(args.file):
         raise UserError(f"--output {output} is the result document itself. Give another path.")
     format = args.format or _FORMAT_OF_SUFFIX.get(output.suffix.lower() if output else "", "table")
-    report = render(document, format).encode()
+    report = render(document, format)
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_bytes(report)
+        output.write_bytes(report.encode())
+    elif format == "table":
+        print(report, end="")
     else:
-        sys.stdout.buffer.write(report)
+        sys.stdout.buffer.write(report.encode())
     return 0

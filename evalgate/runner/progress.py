@@ -1,11 +1,12 @@
 """What the operator sees while a suite runs, on stderr."""
 
 import sys
+from collections.abc import Callable
 
 from evalgate.reports.figures import money
 from evalgate.runner.plan import Job
 from evalgate.text import inert, one_line
-from evalgate.withholding import is_withheld, withhold_run
+from evalgate.withholding import WITHHELD, is_withheld, withhold_run
 
 
 class Progress:
@@ -13,6 +14,8 @@ class Progress:
 
     def __init__(self, *, quiet: bool, verbose: bool, traces: str = "all") -> None:
         self._traces = traces
+        # A retry's cause may quote a run, so it is left out while this is true.
+        self.runs_are_private: Callable[[], bool] = lambda: False
         self._quiet = quiet
         self._verbose = verbose
         self._expected = self._finished = self._retries = 0
@@ -28,7 +31,7 @@ class Progress:
         self._retries += 1
         # Powers of two keep a long outage visible without flooding the log.
         if self._verbose or self._retries.bit_count() == 1:
-            self.say(f"Retry {self._retries}: {one_line(fault)}")
+            self.say(f"Retry {self._retries}: {WITHHELD if self.runs_are_private() else one_line(fault)}")
 
     def expect(self, runs: int) -> None:
         self._expected += runs

@@ -18,6 +18,10 @@ def rewrite_skill(repository, old, new):
     skill.write_text(skill.read_text().replace(old, new))
 
 
+def samples(result):
+    return [run["sample"] for case in result["cases"] for run in case["arms"]["with"]]
+
+
 def picked(outputs, *names):
     return tuple(outputs[name] for name in names)
 
@@ -93,16 +97,22 @@ def test_a_fork_is_judged_from_recordings_or_not_evaluated(repository, github, m
     assert (model.requests, github.comments) == ([], [])
 
 
-def test_a_scheduled_run_is_live_and_carries_the_history_forward(repository, model):
-    workflow = example("evalgate.yml", runs=1, tag="smoke", ablation="none")
-    repository.push(workflow)
+def test_a_nightly_workflow_is_live_and_shares_history_base_and_recordings_with_the_gate(repository, model):
+    inputs = {"runs": 1, "tag": "smoke", "ablation": "none"}
+    repository.push(example("evalgate.yml", **inputs))
     live_requests = len(model.requests)
 
-    nightly = repository.push(workflow, "schedule")
+    nightly = repository.push(example("evalgate-nightly.yml", **inputs), "schedule")
     result = nightly.result(nightly.outputs[0]["artifact-name"])
-    assert nightly.jobs == {"evalgate": "success"}
+    assert list(nightly.jobs.values()) == ["success"]
     assert (result["suite"]["cache"], len(model.requests)) == ("refresh", 2 * live_requests)
     assert len(result["trend"]) == 2 and "Trend" in nightly.summaries[0]
+
+    model.reset()
+    gate = repository.pull_request(example("evalgate.yml", **inputs))
+    compared = gate.result(gate.outputs[0]["artifact-name"])
+    assert (model.requests, compared["base"]["startedAt"]) == ([], result["startedAt"])
+    assert samples(compared) == samples(result)
 
 
 def test_two_shards_give_one_result_and_one_comment(repository, github, model):

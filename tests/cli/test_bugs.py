@@ -1,5 +1,6 @@
 """A bug of evalgate is named as one, with its traceback in a log file and not on the terminal."""
 
+import asyncio
 import errno
 import logging
 import re
@@ -89,7 +90,9 @@ def test_a_bug_in_a_report_changes_no_verdict(run, tmp_path, monkeypatch):
     assert code == 0 and "a bug of its own" in terminal and (tmp_path / "out/aggregate-result.json").exists()
 
 
-@pytest.mark.parametrize("error", [KeyError("x"), BrokenPipeError(errno.EPIPE, "Broken pipe")])
+@pytest.mark.parametrize(
+    "error", [KeyError("x"), BrokenPipeError(errno.EPIPE, "Broken pipe"), asyncio.CancelledError()]
+)
 def test_a_bug_in_any_command_is_named_with_a_log_file(monkeypatch, capsys, tmp_path, error):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(schema, "schema_of", lambda _: fail(error))

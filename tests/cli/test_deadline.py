@@ -49,3 +49,10 @@ def test_the_deadline_keeps_what_was_finished_and_the_next_run_goes_on_from_ther
     api.script = lambda request: Reply("ok")
     again = evalgate.run("--deadline-minutes", "600")
     assert (again.code, [run["source"] for run in again.runs]) == (0, ["reused", "live"])
+
+
+def test_a_deadline_that_passed_before_the_first_run_costs_nothing(evalgate, api):
+    evalgate.write(case())
+    result = evalgate.run("--deadline-minutes", "1e-9")
+    assert (result.code, result.document["partialReason"], api.requests) == (2, "deadline", [])
+    assert "Stopped at the deadline" in result.stdout

@@ -32,8 +32,9 @@ def command(tmp_path):
     return run
 
 
-def test_a_stdout_that_is_not_utf8_gets_the_table_in_ascii(command):
-    done = command("merge", "passed.json", PYTHONIOENCODING="ascii")
+@pytest.mark.parametrize("name", ["merge", "report"])
+def test_a_stdout_that_is_not_utf8_gets_the_table_in_ascii(command, name):
+    done = command(name, "passed.json", PYTHONIOENCODING="ascii")
     assert (done.returncode, done.stderr) == (0, "")
     assert "Passed" in done.stdout and r"\u65e5\u672c" in done.stdout and r"\u0394" not in done.stdout
 

@@ -3,7 +3,7 @@
 import pytest
 
 from evalgate.results.document import Aborted, GraderResult, PluginFault, Run
-from evalgate.scripted import Reply, ToolUse
+from evalgate.scripted import Fault, Reply, ToolUse
 from evalgate.withholding import withhold
 from tests.reports import documents
 from tests.support import JUDGED, case, write_files
@@ -15,11 +15,14 @@ def test_nothing_that_an_online_run_read_is_in_the_results_or_the_log(evalgate, 
     def script(request):
         if not request.is_agent:
             return Reply(f"It tells the {PRIVATE}.\nVERDICT: FAIL")
+        if not faults:
+            faults.append(Fault(500, message=f"Could not take the {PRIVATE}."))
+            return faults[0]
         if request.turn == 0:
             return Reply(ToolUse("Write", {"file_path": f"{PRIVATE}.txt", "content": PRIVATE}))
         return Reply(f"It is the {PRIVATE}.")
 
-    api.script = script
+    api.script, faults = script, []
     graders = [
         JUDGED,
         {"name": "says-ok", "type": "regex", "pattern": "okay"},
@@ -29,7 +32,7 @@ def test_nothing_that_an_online_run_read_is_in_the_results_or_the_log(evalgate, 
     flags = ["--allow-tools", "Write", "--allow-hosts", "example.com", "--keep-temp", "--verbose", "--cache", "off"]
     result = evalgate.run(*flags, "--traces", "offline")
 
-    assert evalgate.leaks(PRIVATE, result) == []
+    assert evalgate.leaks(PRIVATE, result) == [] and "Retry 1" in result.stderr
     [run] = result.runs
     assert (result.code, [grader["passed"] for grader in run["graders"]]) == (1, [False, False, True])
     assert "is not found" in run["graders"][1]["explanation"] and "`traces`" in run["transcript"][0]["text"]
