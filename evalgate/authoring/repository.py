@@ -93,7 +93,7 @@ def _workflow_offer(top: Path, project: Project, settings: Settings) -> Iterator
     if not scheduled:
         nightly = folder / f"{free_name(f'{name}-nightly', stems.__contains__)}.yml"
         new[nightly] = fill(_NIGHTLY, nightly.stem)
-        what += f", and {nightly.name}, which runs it every night"
+        what = f"{terminal.shown(gate)} and {nightly.name}, which run the suite every night and on pull requests"
     yield _Offer(what, partial(_create, new))
 
 
