@@ -24,6 +24,9 @@ def write_blank(name: str, settings: Settings) -> None:
         raise UserError(f"{quoted(name)} has a meaning of its own in a suite. Choose another name.")
     options = {"max_turns": 10, "allowed_tools": list(READ_ONLY_TOOLS)}
     case = NewCase(name, _PROMPT, (LlmGrader(name="criteria", criteria=_RUBRIC),), options)
-    folder = terminal.shown(write_case(case, find_project(settings).eval_dir))
+    try:
+        folder = terminal.shown(write_case(case, find_project(settings).eval_dir))
+    except FileExistsError as error:
+        raise UserError(str(error)) from error
     terminal.say(f"Wrote {folder}/prompt.md and {folder}/graders/criteria.md.")
     terminal.say(f"Replace the TODO line in each, then: {terminal.run_command(settings)}")
