@@ -2,19 +2,24 @@
 
 import argparse
 import json
+import os
 from collections import Counter
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from evalgate.cli.options import add_settings, add_target, settings_from
 from evalgate.text import count, one_line
 
 if TYPE_CHECKING:
+    from evalgate.settings import Settings
     from evalgate.suite.model import Case, Suite
 
 # The settings that change what loads, or what there is to say about it.
 _SETTINGS = (
     *("case", "tag", "eval_dir", "shard", "model", "judge_model", "runs", "ablation", "free_only"),
     *("threshold", "min_delta", "rules", "mocks", "claude"),
+    *("sandbox", "image", "dockerfile", "scaffold", "allow_tools", "disallow_tools", "allow_hosts"),
+    *("allow_real_servers", "user_config"),
 )
 
 
@@ -33,7 +38,7 @@ def execute(args: argparse.Namespace) -> int:
     from evalgate.suite.plugin_check import check_plugins
 
     settings = settings_from(args, _SETTINGS)
-    suite = check_plugins(load_suite(settings), find_claude(settings.claude))
+    suite = _check_grants(check_plugins(load_suite(settings), find_claude(settings.claude)), settings)
     problems = [ProblemInfo(**problem.fields(suite.root)) for problem in suite.problems]
     if args.json:
         cases = [_describe(case) for case in suite.cases]
@@ -42,6 +47,44 @@ def execute(args: argparse.Namespace) -> int:
         parts = ["\n".join(map(_line, suite.cases)), render_problems(problems, suite.root), _summary(suite)]
         print("\n\n".join(filter(None, parts)))
     return int(any(problem.severity == "error" for problem in problems))
+
+
+def _check_grants(suite: "Suite", settings: "Settings") -> "Suite":
+    """The suite without the cases that `run` would refuse under these settings."""
+    from evalgate.runner.grants import grants_for
+    from evalgate.runner.refusals import grant_problems
+    from evalgate.runner.user_config import user_config_problems
+    from evalgate.suite.model import Problem
+    from evalgate.suite.problems import has_error, in_order
+
+    def problems_in(*, contained: bool) -> list[list[Problem]]:
+        return [grant_problems(case, grants_for(case, settings, contained=contained), settings) for case in suite.cases]
+
+    found = problems_in(contained=settings.sandbox != "process")
+    shared = user_config_problems(suite.plugins, settings)
+    # Docker is slow to import, so it is asked only if the answer matters.
+    if settings.sandbox == "auto" and not (settings.image or settings.dockerfile):
+        in_processes = problems_in(contained=False)
+        if in_processes != found and (why := _why_no_docker()):
+            found = in_processes
+            message = f"These checks are for the process sandbox, which a run would get here. {why}."
+            shared.append(Problem("note", message, fix="To check for a container, as in CI, add --sandbox docker."))
+    return replace(
+        suite,
+        cases=tuple(case for case, problems in zip(suite.cases, found, strict=True) if not has_error(problems)),
+        problems=in_order([*suite.problems, *shared, *(problem for problems in found for problem in problems)]),
+    )
+
+
+def _why_no_docker() -> str | None:
+    from evalgate.sandbox.base import SandboxUnavailable
+    from evalgate.sandbox.engine import connect
+
+    try:
+        connect(os.environ).close()
+    except SandboxUnavailable as error:
+        return str(error).partition(". ")[0].rstrip(".")
+    return None
 
 
 def _describe(case: "Case") -> dict[str, Any]:

@@ -11,7 +11,7 @@ from evalgate.mocks.answers import Answer
 from evalgate.mocks.fields import breach
 from evalgate.mocks.templates import FixtureError, render
 from evalgate.results.document import Aborted
-from evalgate.suite.model import MockServer, MockTool, mocked_tools
+from evalgate.suite.model import MockServer, MockTool, as_in_tool_names, mocked_tools
 from evalgate.text import shorten
 
 Json = dict[str, Any]
@@ -117,7 +117,8 @@ class MockSession:
         self.calls.append(call | flag | {"verdict": answer.verdict})
         if answer.verdict != "abort":
             return _tool_result(answer.output, is_error=bool(flag))
-        self.aborted = self.aborted or Aborted(server=server.name, tool=tool.name, reason=shorten(answer.output, 1000))
+        reason = shorten(answer.output, 1000)
+        self.aborted = self.aborted or Aborted(server=as_in_tool_names(server.name), tool=tool.name, reason=reason)
         return _tool_result(_STOPPED, is_error=True)
 
     async def _answer(self, server: MockServer, tool: MockTool, arguments: Json) -> Answer:
@@ -152,4 +153,5 @@ def _tool_result(text: str, is_error: bool) -> Json:
 
 def _describe(server: MockServer) -> Json:
     tools = [{"tool": tool.name, "responder": tool.type} for tool in server.tools]
-    return {"server": server.name, "kind": "shadow" if server.plugin else "standalone", "tools": tools}
+    kind = "shadow" if server.plugin else "standalone"
+    return {"server": as_in_tool_names(server.name), "kind": kind, "tools": tools}

@@ -78,7 +78,11 @@ def describe_case(plan: CasePlan, root: Path, fingerprint: str) -> CaseResult:
         min_delta=case.rules.min_delta,
         must_not_trigger=case.must_not_trigger,
         allow_hook_failures=case.rules.allow_hook_failures,
-        has_skills=any(plugin.skills for plugin in case.plugins),
+        has_skills=any(
+            component.automatic and component.tool in plan.grants.tools
+            for plugin in case.plugins
+            for component in plugin.components
+        ),
         grants=sorted(plan.grants.allowed),
         reaches_outside=plan.grants.reach_outside,
         fingerprint=fingerprint,

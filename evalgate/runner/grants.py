@@ -11,13 +11,15 @@ FILE_READERS = ("Read", "Glob", "Grep")
 FILE_WRITERS = ("Write", "Edit", "NotebookEdit")
 _ALWAYS = ("Agent", "Read", "Skill", "TaskStop", "ToolSearch")
 _TASK_TOOLS = ("TaskCreate", "TaskGet", "TaskList", "TaskUpdate")
-_READ_ONLY = (*_ALWAYS, *FILE_READERS, *_TASK_TOOLS, "TodoWrite", "Task")
+READ_ONLY = (*_ALWAYS, *FILE_READERS, *_TASK_TOOLS, "TodoWrite", "Task")
 _OFFLINE = ("Bash", *FILE_WRITERS)
 GATED = (*_OFFLINE, "WebFetch", "WebSearch")
 
 
 @dataclass(frozen=True)
 class Grants:
+    """The tools, hosts and scripts that one case's runs get."""
+
     # The built-in tools that Claude is offered.
     tools: tuple[str, ...]
     # Permission rules, such as `Bash(npm test *)`.
@@ -39,7 +41,7 @@ def tool_of(rule: str) -> str:
 
 
 def grants_for(case: Case, settings: Settings, *, contained: bool) -> Grants:
-    self_service = (*_READ_ONLY, *(_OFFLINE if contained else ()))
+    self_service = (*READ_ONLY, *(_OFFLINE if contained else ()))
     denied = (*case.disallowed_tools, *settings.disallow_tools)
     wanted = [rule for rule in case.allowed_tools if tool_of(rule) in self_service]
     allowed = tuple(dict.fromkeys(rule for rule in (*wanted, *settings.allow_tools) if tool_of(rule) not in denied))

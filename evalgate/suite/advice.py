@@ -24,7 +24,8 @@ def warn_of_duplicates(definitions: Sequence[Definition]) -> None:
 def note_missing_guard(cases: Sequence[Case], problems: Problems) -> None:
     guarded = {plugin for case in cases if case.must_not_trigger for plugin in case.plugins}
     plugins = dict.fromkeys(plugin for case in cases for plugin in case.plugins)
-    if names := [plugin.name for plugin in plugins if plugin.skills and plugin not in guarded]:
+    eager = [plugin for plugin in plugins if any(component.automatic for component in plugin.components)]
+    if names := [plugin.name for plugin in eager if plugin not in guarded]:
         problems.note(
             Place(),
             f"No case checks that {listed(names)} stays out of an unrelated request.",

@@ -2,17 +2,18 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from evalgate.settings import Settings
-from evalgate.suite import layout
+from evalgate.suite import baseline, layout, strays
 from evalgate.suite.case_specs import ENV_NAME
 from evalgate.suite.definition import Definition
 from evalgate.suite.files import locate, real
-from evalgate.suite.grader_checks import check_grader, check_text
+from evalgate.suite.grader_checks import check_against_plugins, check_created_files, check_grader, check_text
 from evalgate.suite.grader_files import Declared, read_graders
-from evalgate.suite.grader_specs import Grader, ToolUsedGrader, target_of
+from evalgate.suite.grader_specs import Grader, ToolUsedGrader, calls_a_judge, target_of
 from evalgate.suite.mock_files import Mocks
 from evalgate.suite.model import Case, MockServer, Plugin, Rules
 from evalgate.suite.plugins import Plugins, load_together
@@ -42,6 +43,9 @@ class CaseBuilder:
         if history_file := self._path(definition, "history_file", context.history_file, "file"):
             check_history(history_file, definition.problems)
         add_dirs = self._add_dirs(definition)
+        used = [path for path in (scaffold_script, history_file, *add_dirs) if path]
+        if not definition.unparsed:
+            strays.check_case(folder.shown, folder.entries, used, definition.problems)
         gates = self.rules.gates_for(definition)
         if plugins is None or mocks is None or gates is None:
             return None
@@ -49,7 +53,15 @@ class CaseBuilder:
         _check_slash_command(definition, plugins, graders, two_arms)
         if definition.problems.errors:
             return None
+        for declared in graders:
+            check_against_plugins(declared, plugins, definition.problems)
+            if scaffold_script:
+                check_created_files(declared, scaffold_script, definition.problems)
         specs = tuple(declared.grader for declared in graders)
+        must_not_trigger = _forbids_skills(specs) if gates.must_not_trigger is None else gates.must_not_trigger
+        rules = Rules(gates.threshold, gates.min_delta, two_arms, gates.allow_hook_failures)
+        if two_arms and not must_not_trigger:
+            rules = self._without_known_baseline(rules, definition, graders, plugins, mocks)
         return Case(
             name=definition.name,
             dir=folder.shown.relative_to(self.target.root).as_posix(),
@@ -59,7 +71,7 @@ class CaseBuilder:
             source=_source(definition, graders),
             prompt=definition.prompt,
             graders=specs,
-            rules=Rules(gates.threshold, gates.min_delta, two_arms, gates.allow_hook_failures),
+            rules=rules,
             plugins=plugins,
             mocks=mocks,
             description=options.description or None,
@@ -75,7 +87,7 @@ class CaseBuilder:
             scaffold_script=scaffold_script,
             history_file=history_file,
             add_dirs=add_dirs,
-            must_not_trigger=_forbids_skills(specs) if gates.must_not_trigger is None else gates.must_not_trigger,
+            must_not_trigger=must_not_trigger,
         )
 
     def _graders(self, definition: Definition) -> list[Declared]:
@@ -158,6 +170,36 @@ class CaseBuilder:
             return gates.ablation == "with-without"
         return self.target.installed or not definition.context.history_file
 
+    def _without_known_baseline(
+        self,
+        rules: Rules,
+        definition: Definition,
+        graders: list[Declared],
+        plugins: tuple[Plugin, ...],
+        mocks: tuple[MockServer, ...],
+    ) -> Rules:
+        """A baseline whose score the graders alone decide is not run: its Δ would measure nothing."""
+        running = [one.grader for one in graders if not (self.settings.free_only and calls_a_judge(one.grader))]
+        known = baseline.known_score(running, plugins, mocks)
+        if known is None:
+            _note_built_in_delta(graders, plugins, mocks, definition.problems)
+            return rules
+        message = "A case whose graders only check that the plugin was used has no baseline and no Δ."
+        self.shared.note(Place(definition.folder.eval_dir.path), message, "To measure a Δ, also grade the result.")
+        # With the baseline known, the least Δ is a least score.
+        least = 0.0 if rules.min_delta is None else min(1.0, known + rules.min_delta)
+        return replace(rules, two_arms=False, min_delta=None, threshold=max(rules.threshold, least))
+
+
+def _note_built_in_delta(
+    graders: list[Declared], plugins: tuple[Plugin, ...], mocks: tuple[MockServer, ...], problems: Problems
+) -> None:
+    for declared in graders:
+        grader = declared.grader
+        if not baseline.is_with_only(grader, mocks) and baseline.known_verdict(grader, plugins, mocks) is False:
+            message = "This grader cannot pass without the plugin, so it raises Δ whatever the result is worth."
+            problems.note(declared.at(), message, "Give it `arm: with-only` to show it without scoring it.")
+
 
 def _is_fixture(written: str, case: Path) -> bool:
     top = os.path.relpath(case / written, case).partition("/")[0]
@@ -193,7 +235,7 @@ def _check_slash_command(
     ):
         return
     if two_arms:
-        message = f"{quoted(command[0])} does not exist without the plugin, so the baseline is a certain zero."
+        message = f"{quoted(command[0])} does not exist without the plugin, so the baseline gets it as plain text."
         rule = f"rules: [{{case: {definition.name!r}, ablation: none}}]"
         definition.problems.warning(definition.at("prompt"), message, f"Skip it in {layout.RULES_FILE}: `{rule}`.")
     for declared in graders:

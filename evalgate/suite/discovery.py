@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalgate.suite import layout, limits
+from evalgate.suite import layout, limits, strays
 from evalgate.suite.files import Entries, confine, entries_of, follow, is_folder
 from evalgate.suite.problems import Place, Problems, Unreadable
 from evalgate.suite.targets import EvalDir, Target
@@ -56,7 +56,7 @@ class _Search:
             return
         if layout.is_virtualenv(entries):
             return
-        self.warn_of_near_miss(shown, entries)
+        strays.check_group(shown, entries, self.problems)
         for name, entry in entries.items():
             if is_folder(entry) and self.is_wanted(shown / name) and (path := self.enter(shown / name, entry, trail)):
                 yield from self.visit(shown / name, (*trail, path), layers)
@@ -78,11 +78,3 @@ class _Search:
             return None
         loops = entry.is_symlink() and any(folder.is_relative_to(path) for folder in trail)
         return None if loops else path
-
-    def warn_of_near_miss(self, shown: Path, entries: Entries) -> None:
-        if "graders" in entries and any(name.endswith(".md") for name in entries_of(entries["graders"].path)):
-            message = "This folder has graders but no prompt.md or case.yaml, so it is not a case."
-            self.problems.warning(Place(shown), message, "Add prompt.md, or give the prompt's file that name.")
-        elif stray := layout.case_files(entries).get(layout.PROMPT_FILE):
-            message = f"`{stray.name}` is not read as a case."
-            self.problems.warning(Place(shown / stray.name), message, "Rename it to prompt.md and add graders.")

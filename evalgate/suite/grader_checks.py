@@ -4,22 +4,24 @@ import re
 from pathlib import Path, PurePosixPath
 
 from evalgate.suite import grader_specs as specs
-from evalgate.suite import limits
+from evalgate.suite import layout, limits
 from evalgate.suite.files import locate
 from evalgate.suite.globs import glob_error
 from evalgate.suite.grader_files import Declared
-from evalgate.suite.jsregex import regex_error
+from evalgate.suite.invocations import plugin_parts_named
+from evalgate.suite.jsregex import quick_matcher, regex_error
 from evalgate.suite.jsregex_shortcuts import ESCAPE_OR_CLASS
-from evalgate.suite.problems import Place, Problems, Unreadable, did_you_mean, quoted
+from evalgate.suite.model import Component, Plugin
+from evalgate.suite.problems import Place, Problems, Unreadable, did_you_mean, listed, quoted
 from evalgate.suite.transcripts import check_baseline
 
 _MATCH_MODE = re.compile(r"contains|not_contains|count:[0-9]{1,9}")
-_COMMON_TOOLS = ("Agent", "Bash", "Edit", "Glob", "Grep", "Read", "Skill", "WebFetch", "WebSearch", "Write")
-_MISNAMED_TOOLS = {name.lower(): name for name in _COMMON_TOOLS} | {"task": "Agent", "skills": "Skill"}
 # What either program's `init --bare` writes. Any other TODO may be a real prompt.
 _PLACEHOLDER = re.compile(
     r"TODO: (describe what (the agent should|a successful)|write (the request as|what a good)) .*"
 )
+_FILE_NAME = re.compile(r"[\w./-]{1,60}")
+_SCRIPT_CHARACTERS = 20_000
 _ALL_OPTIONAL = re.compile(r"(?:[^?*+}][?*]\??)*")
 
 
@@ -57,6 +59,50 @@ def check_grader(declared: Declared, case_folder: Path, boundary: Path, problems
             checks.baseline_file(grader, case_folder, boundary)
         case specs.CommandGrader():
             check_text(grader.run, "command", declared.at("run"), problems)
+
+
+def check_against_plugins(declared: Declared, plugins: tuple[Plugin, ...], problems: Problems) -> None:
+    """For a grader that names a skill or an agent. These are only warnings, as a pattern may mean a call's text."""
+    checks, grader = _Checks(declared, problems), declared.grader
+    match grader:
+        case specs.ToolUsedGrader():
+            checks.names_a_part("input_match", grader.tool, grader.input_match, plugins, wanted=grader.min != 0)
+        case specs.ToolOrderGrader():
+            for key, side in zip(("before", "after"), grader.sides(), strict=True):
+                checks.names_a_part(key, side.tool, side.input_match, plugins, wanted=True)
+        case specs.RegexGrader(target="trace", match="contains") if matches := quick_matcher(
+            grader.pattern, grader.flags
+        ):
+            names = (
+                f"{plugin.name}:{part.name}" for plugin in plugins for part in plugin.components if _is_listed(part)
+            )
+            if not matches(',"",') and (name := next((name for name in names if matches(f',"{name}",')), None)):
+                why = f"the trace's first line lists {quoted(name)} whether it is used or not"
+                checks.never_fails("pattern", why, "Use a `tool_used` grader, or grade the `last_message`.")
+
+
+def _is_listed(component: Component) -> bool:
+    return component.slash_command or component.kind == "agent"
+
+
+def check_created_files(declared: Declared, scaffold_script: Path, problems: Problems) -> None:
+    """For a case with a scaffold, where "not created" is easily taken for "not edited" or "deleted"."""
+    grader = declared.grader
+    if not (isinstance(grader, specs.RegexGrader | specs.FileExistsGrader) and specs.forbids_a_new_file(grader)):
+        return
+    if isinstance(grader, specs.RegexGrader):
+        key, matches = "target", quick_matcher(grader.pattern, grader.flags)
+    else:
+        key, matches = "path", grader.path.removeprefix("./").__eq__
+    why = "it sees only the files that the run created, and none that was edited or deleted"
+    fix = "To check a scaffolded file, use `target: {source: file, path: ...}` or a `command` grader."
+    with scaffold_script.open(errors="replace") as script:
+        mentioned = dict.fromkeys(_FILE_NAME.findall(script.read(_SCRIPT_CHARACTERS)))
+    if name := matches and next(filter(matches, mentioned), None):
+        message = f"This grader can never fail on {quoted(name)} if the scaffold makes it: {why}."
+        problems.warning(declared.at(key), message, fix)
+    elif key == "target":
+        problems.note(declared.at(key), f"This grader can never fail on a scaffolded file: {why}.", fix)
 
 
 def matches_everything(pattern: str) -> bool:
@@ -106,7 +152,7 @@ class _Checks:
             self.problems.error(self.at("flags"), f"`flags` is unusable: {error}.", "Correct the letters.")
         elif self.compiles("pattern", grader.pattern, grader.flags) and matches_everything(grader.pattern):
             why, fix = f"{quoted(grader.pattern)} matches any text", "Make it need a character. Look for a stray `|`."
-            if grader.match in ("not_contains", "count:0"):
+            if specs.forbids_a_match(grader):
                 self.never_passes("pattern", why, fix)
             elif grader.match == "contains" and isinstance(grader.target, str):
                 self.never_fails("pattern", why, fix)
@@ -145,9 +191,20 @@ class _Checks:
         if not name or re.search(r"[\s*|(),]", name):
             reason = "give one exact name, such as `Bash`, and narrow it with `input_match`"
             self.never_matches(key, f"no tool is called {quoted(name)}", reason, wanted=wanted)
-        elif (meant := _MISNAMED_TOOLS.get(name.lower(), name)) != name:
-            message = f"Claude Code has no tool {quoted(name)}. Did you mean {quoted(meant)}?"
-            self.problems.warning(self.at(key), message, "Give the exact name.")
+
+    def names_a_part(
+        self, key: str, tool: str, input_match: str | None, plugins: tuple[Plugin, ...], *, wanted: bool
+    ) -> None:
+        named = plugin_parts_named(tool, input_match, plugins)
+        if named == () and not any(layout.is_placeholder(plugin.path) for plugin in plugins):
+            known = [f"{one.name}:{part.name}" for one in plugins for part in one.components if part.tool == tool]
+            why = f"{quoted(input_match)} matches the name of no {tool.lower()}"
+            fix = f"Name one of {listed(known[:10])}." if known else f"The plugin has no {tool.lower()}."
+            message = f"This grader can never {'pass' if wanted else 'fail'}: {why}."
+            self.problems.warning(self.at(key), message, fix)
+        elif named and wanted and not any(part.automatic for part in named):
+            message = f"This grader can never pass: the model cannot choose {quoted(named[0].name)} for itself."
+            self.problems.warning(self.at(key), message, "Grade the result, or let the model invoke it.")
 
     def baseline_file(self, grader: specs.BaselineGrader, case_folder: Path, boundary: Path) -> None:
         try:

@@ -4,19 +4,16 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast, get_args
+from typing import cast
 
 from evalgate.suite.discovery import CaseFolder
 from evalgate.suite.documents import Document, parse_markdown
 from evalgate.suite.files import entries_of, follow, is_folder, read_text
-from evalgate.suite.grader_specs import Grader, GraderSpec
+from evalgate.suite.grader_specs import GRADER_TYPES, Grader
 from evalgate.suite.problems import Place, Problems, Unreadable, did_you_mean, listed, quoted
 from evalgate.suite.validation import validate
 from evalgate.suite.yaml12 import Keys
 
-GRADER_TYPES: dict[str, type[GraderSpec]] = {
-    spec.model_fields["type"].default: spec for spec in get_args(get_args(Grader)[0])
-}
 _BODY_KEYS = {"regex": "pattern", "llm": "criteria", "baseline": "criteria", "command": "run"}
 _ADVICE = {
     "llm": {"target": "An `llm` grader calls it `focus`."},

@@ -1,7 +1,7 @@
 """What each type of grader is configured with. Field names are the keys of the suite format."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
@@ -94,10 +94,23 @@ Grader = Annotated[
     RegexGrader | ToolUsedGrader | ToolOrderGrader | FileExistsGrader | LlmGrader | BaselineGrader | CommandGrader,
     Field(discriminator="type"),
 ]
+GRADER_TYPES: dict[str, type[GraderSpec]] = {
+    spec.model_fields["type"].default: spec for spec in get_args(get_args(Grader)[0])
+}
 
 
 def calls_a_judge(grader: Grader) -> bool:
     return isinstance(grader, LlmGrader | BaselineGrader)
+
+
+def forbids_a_match(grader: RegexGrader) -> bool:
+    return grader.match in ("not_contains", "count:0")
+
+
+def forbids_a_new_file(grader: Grader) -> bool:
+    if isinstance(grader, RegexGrader):
+        return grader.target == "files" and forbids_a_match(grader)
+    return isinstance(grader, FileExistsGrader) and not grader.exists
 
 
 def target_of(grader: Grader) -> Target | None:

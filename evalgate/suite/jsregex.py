@@ -1,10 +1,11 @@
 """JavaScript's regexes, on the regress engine. Matching may take for ever, so it belongs in graders.regex_pool."""
 
 import re
+from collections.abc import Callable
 
 import regress
 
-from evalgate.suite.jsregex_shortcuts import for_searching
+from evalgate.suite.jsregex_shortcuts import ESCAPE_OR_CLASS, for_searching
 from evalgate.suite.limits import REGEX_CHARACTERS
 
 FLAGS = "dgimsuvy"
@@ -67,6 +68,19 @@ def regex_error(pattern: str, flags: str = "") -> str | None:
         hints = (hint for habit, hint in _HABITS.items() if re.search(habit, pattern))
         return "; ".join([str(error).removesuffix("."), *hints][:2])
     return None
+
+
+def quick_matcher(pattern: str, flags: str = "") -> Callable[[str], bool] | None:
+    """A search of short texts, for a pattern with too few choices to take long. None for any other."""
+    outline = ESCAPE_OR_CLASS.sub("x", pattern).replace("(?", "(")
+    repeats, choices = (len(re.findall(signs, outline)) for signs in ("[*+{]", "[?(]"))
+    if re.search(r"\)[*+{]", outline) or repeats > 4 or choices > 8 or outline.count("|") > 12:
+        return None
+    try:
+        regex = JsRegex(pattern, flags)
+    except ValueError:
+        return None
+    return lambda text: regex.count(text) > 0
 
 
 def _check_flags(flags: str) -> None:

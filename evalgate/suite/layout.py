@@ -66,6 +66,12 @@ def is_plugin(folder: Path) -> bool:
     return manifest_of(folder) is not None or (folder / "SKILL.md").is_file()
 
 
+def is_placeholder(folder: Path) -> bool:
+    """An empty SKILL.md with no manifest only marks where a skill will be."""
+    file = folder / "SKILL.md"
+    return file.is_file() and not file.stat().st_size and not manifest_of(folder)
+
+
 def eval_dir_setting(manifest: dict[str, Any]) -> str | None:
     """The manifest's `experimental.evals`. Raises ValueError if it is unusable."""
     experimental = manifest.get("experimental")

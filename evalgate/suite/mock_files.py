@@ -11,10 +11,10 @@ from pydantic import Field
 
 from evalgate.suite import expect
 from evalgate.suite.documents import Document, parse_markdown
-from evalgate.suite.files import entries_of, follow, is_folder, read_json_object, read_text
+from evalgate.suite.files import Entries, entries_of, follow, is_folder, read_json_object, read_text
 from evalgate.suite.grader_checks import regex_fits
 from evalgate.suite.grader_specs import Spec
-from evalgate.suite.model import MockServer, MockTool, Plugin
+from evalgate.suite.model import MockServer, MockTool, Plugin, as_in_tool_names
 from evalgate.suite.problems import Place, Problems, Unreadable, did_you_mean, quoted
 from evalgate.suite.validation import validate
 
@@ -57,7 +57,11 @@ class Mocks:
             try:
                 for name, entry in entries_of(follow(layer, self.boundary)).items():
                     if is_folder(entry) and not name.startswith("."):
-                        folders[name] = [*folders.get(name, ()), follow(entry, self.boundary)]
+                        key = as_in_tool_names(name)
+                        folders[key] = [*folders.get(key, ()), follow(entry, self.boundary)]
+                        if key != name:
+                            what = f"The folder {quoted(name)} is not named as in the server's tools"
+                            self.problems.unportable(Place(Path(entry)), what, f"Rename it to {quoted(key)}.")
                     elif name.endswith(".md") and name.lower() != "readme.md":
                         message = "This file is in no server's folder, so it mocks nothing."
                         self.problems.warning(Place(Path(entry)), message, f"Move it to mocks/<server>/{name}.")
@@ -69,22 +73,33 @@ class Mocks:
         files = {file: entry for folder in folders for file, entry in entries_of(folder).items()}
         read = {file: self._read(entry) for file, entry in files.items() if file.endswith(".md") and file[0] != "."}
         described = self._descriptions(files[TOOLS_FILE]) if TOOLS_FILE in files else {}
+        self._warn_of_unread(files)
         if None in read.values():
             return None
         shared = {tool.name: tool for tool in read.pop(SERVER_FILE, None) or ()}
         own = {tool.name: tool for tools in read.values() for tool in tools or ()}
         warnings = [f"{name}/{tool}.md answers {tool}, in place of {SERVER_FILE}" for tool in shared if tool in own]
-        owner = next((plugin.name for plugin in plugins if name in plugin.mcp_servers), None)
+        servers = ((plugin.name, server) for plugin in plugins for server in plugin.mcp_servers)
+        owner, declared = next((pair for pair in servers if as_in_tool_names(pair[1]) == name), (None, name))
         tools = [replace(tool, **described.get(tool.name, {})) for _, tool in sorted((shared | own).items())]
         if not tools:
             self.problems.warning(Place(folders[-1]), "This folder mocks no tool.", "Add a <tool>.md for each tool.")
         elif owner is None:
             warnings.append(f"no plugin declares the server {name}, so its mock is present in both arms")
             self._report_standalone(name, folders[-1], plugins)
-        return MockServer(name, tuple(tools), tuple(folders), owner, tuple(warnings))
+        return MockServer(declared, tuple(tools), tuple(folders), owner, tuple(warnings))
+
+    def _warn_of_unread(self, files: Entries) -> None:
+        """Other files may be fixtures."""
+        for name, entry in files.items():
+            place = Place(Path(entry))
+            if name != TOOLS_FILE and name.lower() in (TOOLS_FILE, "tools.json", "_tool.json"):
+                self.problems.warning(place, "This file describes no tool.", f"Rename it to {TOOLS_FILE}.")
+            elif not name.endswith(".md") and name.lower().endswith((".md", ".markdown")):
+                self.problems.warning(place, "This file mocks no tool.", "End its name in `.md`.")
 
     def _report_standalone(self, name: str, folder: Path, plugins: Sequence[Plugin]) -> None:
-        hint = did_you_mean(name, [server for plugin in plugins for server in plugin.mcp_servers])
+        hint = did_you_mean(name, [as_in_tool_names(server) for plugin in plugins for server in plugin.mcp_servers])
         message = f"No plugin declares the server {quoted(name)}, so runs without the plugin get this mock too.{hint}"
         report = self.problems.warning if hint else self.problems.note
         report(Place(folder), message, "To stand in for one of the plugin's servers, give the folder its name.")

@@ -40,14 +40,40 @@ class UserOption:
     multiple: bool = False
 
 
+ComponentKind = Literal["skill", "command", "agent"]
+
+
+@dataclass(frozen=True)
+class Component:
+    """A skill, command or agent of a plugin."""
+
+    kind: ComponentKind
+    # Without the plugin's prefix: the one that Claude Code lists, then any other that it answers to.
+    names: tuple[str, ...]
+    file: Path
+    # The model can choose it for itself.
+    automatic: bool = True
+    slash_command: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+    @property
+    def tool(self) -> str:
+        """The tool that the model calls it through."""
+        return "Agent" if self.kind == "agent" else "Skill"
+
+
 @dataclass(frozen=True, eq=False)
 class Plugin:
+    """A plugin under test, as Claude Code would load it."""
+
     name: str
     path: Path
     version: str | None = None
     eval_dirs: tuple[Path, ...] = ()
-    # The names of its skills, commands and agents, without the plugin's prefix.
-    skills: tuple[str, ...] = ()
+    components: tuple[Component, ...] = ()
     mcp_servers: tuple[str, ...] = ()
     user_config: dict[str, UserOption] = field(default_factory=dict)
     # Hooks, language servers or monitors, wherever they are declared: code that runs with no tool grant.
@@ -58,6 +84,25 @@ class Plugin:
     boundary: Path | None = None
     # Results, recordings and rules that this run's settings put within its boundary. A sandbox gets none of them.
     withheld: tuple[Path, ...] = ()
+
+    @property
+    def skills(self) -> tuple[str, ...]:
+        """The names of its skills, commands and agents, without the plugin's prefix."""
+        return tuple(dict.fromkeys(name for component in self.components for name in component.names))
+
+    def spellings_of(self, component: Component) -> list[str]:
+        """What a call may name it."""
+        return [f"{prefix}{name}" for name in component.names for prefix in (f"{self.name}:", "", f"/{self.name}:")]
+
+
+def as_in_tool_names(name: str) -> str:
+    """Claude Code spells the server `team calendar` as `team_calendar` in the names of its tools."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def tool_prefix(plugin: str, server: str) -> str:
+    """How the tools of a plugin's server start."""
+    return as_in_tool_names(f"mcp__plugin_{plugin}_{server}__")
 
 
 @dataclass(frozen=True)
@@ -78,6 +123,7 @@ class MockTool:
 class MockServer:
     """One server's mocks, after the suite, group and case layers are merged."""
 
+    # As the plugin declares it, or else its folder's.
     name: str
     tools: tuple[MockTool, ...]
     # The server's folder in each layer that has one, outermost first.
@@ -92,7 +138,7 @@ class MockServer:
 
     def full_name(self, tool: str = "") -> str:
         """A tool's name in Claude Code. Without a tool, the prefix that all of this server's share."""
-        return re.sub(r"[^A-Za-z0-9_-]", "_", f"mcp__{self.registered_name}__{tool}")
+        return as_in_tool_names(f"mcp__{self.registered_name}__{tool}")
 
 
 def mocked_tools(servers: Iterable[MockServer]) -> set[str]:

@@ -1,45 +1,58 @@
-"""Asks Claude Code whether each plugin loads. `claude plugin list` reads plugins and runs none of their code."""
+"""Asks Claude Code what it makes of each plugin. Its `plugin list` and `plugin validate` run no plugin code."""
 
 import json
 import os
+import re
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from evalgate.errors import UserError
 from evalgate.suite import layout
-from evalgate.suite.model import Plugin, Suite
-from evalgate.suite.problems import Place, Problems, in_order, quoted
+from evalgate.suite.model import Plugin, Problem, Suite
+from evalgate.suite.problems import has_error, in_order, quoted
 from evalgate.text import one_line
 
 _TIMEOUT_SECONDS = 60
+_AT_ONCE = 4
+# `plugin validate` also gives advice on style, and only its words tell the two apart.
+_LEFT_OUT = re.compile(r"ignored at runtime|dropped at load|drops this server")
 
 
 def check_plugins(suite: Suite, claude: Path) -> Suite:
     """The suite without the cases whose plugin does not load, and with a problem for each complaint."""
-    problems, broken = Problems(), set()
-    for batch in _batches(suite):
-        listed = {entry.get("installPath"): entry for entry in _list_plugins(claude, batch)}
-        for plugin in batch:
-            entry = listed.get(str(plugin.path), {})
-            errors = problems.errors
-            _report(plugin, entry, problems)
-            if problems.errors > errors:
-                broken.add(plugin)
+    found = plugin_problems((case.plugins for case in suite.cases), claude)
+    broken = {plugin for plugin, problems in found.items() if has_error(problems)}
     return replace(
         suite,
         cases=tuple(case for case in suite.cases if broken.isdisjoint(case.plugins)),
-        problems=in_order([*suite.problems, *problems.found]),
+        problems=in_order([*suite.problems, *(problem for problems in found.values() for problem in problems)]),
     )
 
 
-def _batches(suite: Suite) -> list[list[Plugin]]:
+def plugin_problems(plugin_sets: Iterable[tuple[Plugin, ...]], claude: Path) -> dict[Plugin, list[Problem]]:
+    """Each set holds the plugins of one case, which load together."""
+    batches = _batches(plugin_sets)
+    plugins = list(dict.fromkeys(plugin for batch in batches for plugin in batch))
+    with ThreadPoolExecutor(_AT_ONCE) as threads:
+        listings = threads.map(partial(_list_plugins, claude), batches)
+        reports = threads.map(partial(_validate, claude), plugins)
+        listed = {entry.get("installPath"): entry for listing in listings for entry in listing}
+        return {
+            plugin: [*_load_problems(plugin, listed.get(str(plugin.path), {})), *_parts_left_out(report)]
+            for plugin, report in zip(plugins, reports, strict=True)
+        }
+
+
+def _batches(plugin_sets: Iterable[tuple[Plugin, ...]]) -> list[list[Plugin]]:
     """One start of Claude Code serves all plugins, except that two of one name would hide each other."""
     batches: list[dict[str, Plugin]] = []
-    for plugins in dict.fromkeys(case.plugins for case in suite.cases if case.plugins):
+    for plugins in dict.fromkeys(filter(None, plugin_sets)):
         fits = (batch for batch in batches if all(batch.get(one.name, one) is one for one in plugins))
         if (batch := next(fits, None)) is None:
             batches.append(batch := {})
@@ -48,7 +61,29 @@ def _batches(suite: Suite) -> list[list[Plugin]]:
 
 
 def _list_plugins(claude: Path, plugins: Sequence[Plugin]) -> list[dict[str, Any]]:
-    command = [str(claude), *(f"--plugin-dir={plugin.path}" for plugin in plugins), "plugin", "list", "--json"]
+    # A run enables its plugins whatever their `defaultEnabled`.
+    settings = json.dumps({"enabledPlugins": {f"{plugin.name}@inline": True for plugin in plugins}})
+    folders = (f"--plugin-dir={plugin.path}" for plugin in plugins)
+    output = _ask(claude, f"--settings={settings}", *folders, "plugin", "list", "--json")
+    try:
+        return [dict(entry) for entry in json.loads(output.stdout)]
+    except (ValueError, TypeError) as error:
+        raise _no_answer(claude, (output.stderr or output.stdout).decode(errors="replace")) from error
+
+
+def _validate(claude: Path, plugin: Plugin) -> list[dict[str, Any]]:
+    """A report for each file. There are none from a Claude Code that is too old to give them as JSON."""
+    # Given a folder that is also a marketplace, it would check that instead.
+    manifest = plugin.path / layout.MANIFEST
+    output = _ask(claude, "plugin", "validate", "--json", str(manifest if manifest.is_file() else plugin.path))
+    try:
+        report = json.loads(output.stdout)
+        return [dict(part) for part in (report["manifest"], *report["contents"]) if part]
+    except (ValueError, TypeError, KeyError):
+        return []
+
+
+def _ask(claude: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
     with tempfile.TemporaryDirectory() as home:
         environment = {
             "HOME": home,
@@ -56,8 +91,8 @@ def _list_plugins(claude: Path, plugins: Sequence[Plugin]) -> list[dict[str, Any
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         }
         try:
-            done = subprocess.run(
-                command,
+            return subprocess.run(
+                [str(claude), *arguments],
                 cwd=home,
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -66,22 +101,32 @@ def _list_plugins(claude: Path, plugins: Sequence[Plugin]) -> list[dict[str, Any
                 check=False,
             )
         except subprocess.TimeoutExpired as error:
-            raise _no_listing(claude, f"no answer in {_TIMEOUT_SECONDS} s") from error
-    try:
-        return [dict(entry) for entry in json.loads(done.stdout)]
-    except (ValueError, TypeError) as error:
-        raise _no_listing(claude, (done.stderr or done.stdout).decode(errors="replace")) from error
+            raise _no_answer(claude, f"no answer in {_TIMEOUT_SECONDS} s") from error
 
 
-def _no_listing(claude: Path, said: str) -> UserError:
-    return UserError(f"{claude} did not list the plugins ({one_line(said)}). Give a newer Claude Code with --claude.")
+def _no_answer(claude: Path, said: str) -> UserError:
+    return UserError(f"{claude} did not check the plugins ({one_line(said)}). Give a newer Claude Code with --claude.")
 
 
-def _report(plugin: Plugin, entry: dict[str, Any], problems: Problems) -> None:
-    place = Place(layout.manifest_of(plugin.path) or plugin.path)
+def _load_problems(plugin: Plugin, entry: dict[str, Any]) -> Iterator[Problem]:
+    file = layout.manifest_of(plugin.path) or plugin.path
     fix = f"Correct it. `claude plugin validate {plugin.path}` says more."
     for error in entry.get("errors", ()):
         if not entry.get("enabled"):
-            problems.error(place, f"The plugin {quoted(plugin.name)} does not load. {error}", fix)
+            yield Problem("error", f"The plugin {quoted(plugin.name)} does not load. {error}", file, fix=fix)
         else:
-            problems.warning(place, f"The plugin {quoted(plugin.name)} loads only in part. {error}", fix)
+            yield Problem("warning", f"The plugin {quoted(plugin.name)} loads only in part. {error}", file, fix=fix)
+
+
+def _parts_left_out(report: list[dict[str, Any]]) -> Iterator[Problem]:
+    """Hooks and servers that are skipped without an error, and frontmatter that only Claude Code's YAML refuses."""
+    for part in report:
+        file = Path(part["file"])
+        for finding in (*part.get("errors", ()), *part.get("warnings", ())):
+            said = one_line(str(finding.get("message")), 400)
+            if "failed to parse" in said and finding.get("path") == "frontmatter":
+                fix = "Keep each value on one line, or indent its further lines."
+                yield Problem("error", f"Claude Code drops this file's frontmatter. {said}", file, 1, fix)
+            elif _LEFT_OUT.search(said):
+                message = f"Claude Code leaves out a part of {quoted(finding.get('path'))}: {said}"
+                yield Problem("warning", message, file, fix="Correct the entry, or remove it.")

@@ -66,7 +66,7 @@ class Plugins:
             path=folder,
             version=manifest.get("version"),
             eval_dirs=tuple(path for path in self._suites if path.is_relative_to(folder) and path != folder),
-            skills=tuple(dict.fromkeys(components.names)),
+            components=tuple(components.found),
             mcp_servers=components.mcp_servers(),
             user_config=_user_options(manifest.get("userConfig")),
             runs_code=components.runs_code,

@@ -51,6 +51,10 @@ class Problems:
         self.note(place, f"{what}; `claude plugin eval` would refuse this.", fix)
 
 
+def has_error(problems: Iterable[Problem]) -> bool:
+    return any(problem.severity == "error" for problem in problems)
+
+
 def in_order(problems: list[Problem]) -> tuple[Problem, ...]:
     """Worst first, then by file and line, and each only once."""
     unique = dict.fromkeys(problems)

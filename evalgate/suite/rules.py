@@ -1,5 +1,6 @@
 """evalgate.yaml: gates by case name or tag. It holds nothing that could grant a run anything."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +10,14 @@ from pydantic import ConfigDict, Field, WithJsonSchema
 
 from evalgate.errors import UserError
 from evalgate.settings import OPTIONS, Settings, dashed
-from evalgate.suite import layout
+from evalgate.suite import layout, strays
 from evalgate.suite.definition import Definition
 from evalgate.suite.documents import Document, parse_yaml
-from evalgate.suite.files import confine, read_text, real
+from evalgate.suite.files import Entries, confine, read_text, readable_entries, real
 from evalgate.suite.grader_specs import Spec
 from evalgate.suite.problems import Place, Problems, Unreadable, did_you_mean
 from evalgate.suite.selection import has_name, has_tag
-from evalgate.suite.targets import EvalDir, Target
+from evalgate.suite.targets import EvalDir, Target, link_boundary
 from evalgate.suite.validation import validate
 
 # The loader reads a single value as a list of one.
@@ -61,18 +62,24 @@ class _Loaded:
 
 
 class RuleBook:
+    """Reads each eval directory's rules once, and gives each case its gates."""
+
     def __init__(self, target: Target, settings: Settings, problems: Problems) -> None:
         if settings.rules and not settings.rules.is_file():
             raise UserError(f"--rules: there is no file {settings.rules}. Give the path of an {layout.RULES_FILE}.")
         self.target, self.settings, self.problems = target, settings, problems
         self._loaded: dict[EvalDir | None, _Loaded | None] = {}
+        self._top = link_boundary(target.root, target.root)
+        self._searched: dict[tuple[EvalDir, Path], bool] = {}
 
     def gates_for(self, definition: Definition) -> Gates | None:
         """None if the rules are faulty, since the case's gates are then unknown."""
         key = self._key(definition)
         if key not in self._loaded:
             self._loaded[key] = self._load(definition.folder.eval_dir)
-        if (loaded := self._loaded[key]) is None:
+        folder = definition.folder
+        misplaced = not self.settings.rules and self._find_misplaced(folder.eval_dir, folder.shown, folder.entries)
+        if (loaded := self._loaded[key]) is None or misplaced:
             return None
         chosen = {name: getattr(self.settings, name) for name in ("threshold", "min_delta", "ablation")}
         for layer in (loaded.spec, *(rule for rule in loaded.spec.rules if rule.covers(definition))):
@@ -92,6 +99,21 @@ class RuleBook:
                     hint = did_you_mean(wanted[0], set(known) - set(wanted))
                     fix = "Correct its `case` or `tag`, or remove it."
                     self.problems.warning(loaded.document.at("rules", index), f"This rule matches no case.{hint}", fix)
+
+    def _find_misplaced(self, eval_dir: EvalDir, folder: Path, entries: Entries | None = None) -> bool:
+        """Reports the rules in and above a folder that would not be read, and says whether there are any."""
+        if (eval_dir, folder) not in self._searched:
+            read = [self._own_file(one) for one in self.target.eval_dirs if one.path == folder]
+            found = [file for file in strays.rules_files(entries or readable_entries(folder)) if file not in read]
+            proper = os.path.relpath(eval_dir.path / layout.RULES_FILE, self.target.root)
+            for file in found:
+                message = f"These gates would not apply: the suite's gates are read from {proper} alone."
+                fix = "Move them there, with `rules:` for some cases only, or pass this file as --rules."
+                self.problems.error(Place(file), message, fix)
+            is_top = folder in (self._top, folder.parent)
+            above = not is_top and self._find_misplaced(eval_dir, folder.parent)
+            self._searched[eval_dir, folder] = bool(found) or above
+        return self._searched[eval_dir, folder]
 
     def _key(self, definition: Definition) -> EvalDir | None:
         return None if self.settings.rules else definition.folder.eval_dir

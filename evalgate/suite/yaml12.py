@@ -69,8 +69,9 @@ def scalar(text: str) -> Any:
     return int(number) if number.is_integer() and abs(number) < 1e21 else number
 
 
-def parse(text: str, first_line: int = 1) -> Parsed:
-    builder = _Builder(text, first_line)
+def parse(text: str, first_line: int = 1, *, lenient: bool = False) -> Parsed:
+    """`lenient` accepts tags and keys that are not text, which are valid YAML but mistakes in a suite."""
+    builder = _Builder(text, first_line, lenient)
     try:
         return builder.document()
     except yaml.MarkedYAMLError as error:
@@ -122,7 +123,8 @@ def _too_deep(line: int) -> Unreadable:
 
 
 class _Builder:
-    def __init__(self, text: str, first_line: int) -> None:
+    def __init__(self, text: str, first_line: int, lenient: bool) -> None:
+        self.lenient = lenient
         masked = _mask(text)
         self.is_masked = masked != text
         self.source = masked.split("\n")
@@ -163,7 +165,7 @@ class _Builder:
     def node(self, event: Any, keys: Keys) -> Any:
         if isinstance(event, yaml.AliasEvent):
             return self.alias(event, keys)
-        if event.tag and not event.tag.startswith(_CORE_TAG):
+        if event.tag and not event.tag.startswith(_CORE_TAG) and not self.lenient:
             raise Unreadable(f"YAML reads {quoted(event.tag)} as a tag.", _QUOTE_IT, self.line(event))
         if not event.anchor:
             return self.content(event, keys)
@@ -216,9 +218,10 @@ class _Builder:
         merged: dict[str, Any] = {}
         while not isinstance(event := self.next_event(), yaml.MappingEndEvent):
             line = self.line(event)
-            if not isinstance(event, yaml.ScalarEvent):
+            is_text = isinstance(event, yaml.ScalarEvent)
+            if not (is_text or self.lenient):
                 raise Unreadable("YAML reads this as a key that is not text.", _QUOTE_IT, line)
-            key = event.value
+            key = event.value if is_text else repr(self.node(event, (*keys, "?")))
             if error := pasted_space(key, line):
                 raise error
             self.parsed.lines[*keys, key] = line

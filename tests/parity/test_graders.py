@@ -187,6 +187,7 @@ ALONE = [
     (regex("(?i)a"), Differs("An invalid regex", False, REFUSED)),
     (used("Read", input_match="(", min=0, max=0), Differs("An invalid regex", True, REFUSED)),
     (used("Read", max=0), Differs(NEVER_PASSES, False, REFUSED)),
+    (used("AskUserQuestion"), Differs(NEVER_PASSES, False, REFUSED)),
     (exists("*.{txt,md}"), Differs(NEVER_PASSES, False, REFUSED)),
     (regex("x", "mock_calls", match="not_contains"), Differs(NEVER_PASSES, False, REFUSED)),
     (baseline("", "absent.jsonl"), Differs("A missing file", False, REFUSED)),
@@ -212,7 +213,9 @@ def test_graders_give_the_same_verdicts(tmp_path):
     for folder, (prompt, situations, options) in CASES.items():
         graders = {f"g{number}": grader for number, (grader, _) in enumerate(situations)}
         files |= case_yaml(folder, prompt, graders, **options)
-    peer, ours = both(tmp_path, files, script, "--ablation", "none", "--scaffold", "--allow-tools", "Write", "Edit")
+    peer, ours = both(
+        tmp_path, files, script, "--ablation", "none", "--scaffold", "--allow-tools", "Write", "Edit", "Nonesuch"
+    )
 
     def observe(evaluated, name):
         return verdict_of(evaluated.run(name[0]), name[1])

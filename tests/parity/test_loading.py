@@ -8,6 +8,7 @@ GRADER = "---\ntype: regex\n---\nhello\n"
 YAML = 'schema_version: "1.1"\nname: n\nexecution:\n  prompt: Go\n'
 PLAIN = "A value whose meaning is plain"
 OVERLOOKED = "A file that is overlooked"
+MISPLACED = "A grader or case in the wrong place"
 DASHES = "`---` inside a frontmatter value"
 
 
@@ -114,6 +115,8 @@ SITUATIONS = [
     (grader("type: tool_used\ntool: Bash"), loads, Differs("A grader that can never pass", True, REFUSED)),
     (SCAFFOLDED, loads, Differs("A scaffold that will not run", True, REFUSED)),
     (grader("type: regex\npattern: a---b"), option("pattern"), Differs(DASHES, "a", "a---b")),
+    (prompt("runs: 1") | {"grader/h.md": GRADER}, loads, Differs(MISPLACED, True, REFUSED)),
+    (prompt("runs: 1") | {"b/prompt.md": "Go", "b/graders/g.md": GRADER}, loads, Differs(MISPLACED, True, REFUSED)),
     ({"Prompt.md": "Go", "graders/g.md": GRADER}, loads, Differs(OVERLOOKED, REFUSED, True)),
     ({"case.yml": YAML, "graders/g.md": GRADER}, loads, Differs(OVERLOOKED, REFUSED, True)),
     (

@@ -6,6 +6,7 @@ import shutil
 from evalgate.scripted import Reply, ToolUse
 from tests.parity.programs import OURS, PEER, both, evaluate
 from tests.parity.situations import REFUSED, Differs, case_yaml, regex, surprises
+from tests.support import steps
 
 TOOL = "mcp__plugin_p_srv__"
 ERROR, ABORTED = "a tool error", "aborted"
@@ -185,3 +186,15 @@ def test_recordings_of_either_program_answer_with_no_model(tmp_path):
         replayed = evaluate(OURS, tmp_path / f"{name}-again", files, script, ["--ablation", "none"])
         assert answers(replayed, "Go") == [("t", "one"), ("t", "two"), ("t", ERROR)]
         assert replayed.run("c")["mocks"]["calls"]["replay"] == {"hits": 3, "misses": 0}
+
+
+def test_a_server_is_mocked_under_its_name_in_its_tools(tmp_path):
+    tool = "mcp__plugin_p_team_calendar__list"
+    files = {
+        ".mcp.json": '{"mcpServers": {"team calendar": {"command": "false"}}}',
+        "evals/mocks/team_calendar/list.md": "Standup",
+        **case_yaml("c", "Go", {"answered": regex(f'"tool":"{tool}".*Standup', "mock_calls")}),
+    }
+    peer, ours = both(tmp_path, files, steps(Reply(ToolUse(tool))), "--ablation", "none", "--allow-real-servers")
+    assert peer.run("c")["score"] == ours.run("c")["score"] == 1
+    assert peer.run("c")["mocks"]["servers"] == ours.run("c")["mocks"]["servers"]

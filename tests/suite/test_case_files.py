@@ -206,7 +206,7 @@ def test_a_crlf_scaffold_is_named(plugin):
 def test_a_slash_command_warns_with_a_rule_that_silences_it(plugin, prompt):
     plugin.case(prompt=prompt)
     [warning] = [problem for problem in plugin.load().problems if problem.severity == "warning"]
-    assert "certain zero" in warning.message
+    assert "plain text" in warning.message
     plugin.write("evals/evalgate.yaml", warning.fix.split("`")[1])
     assert not plugin.only_case().rules.two_arms
     assert found(plugin.load(), "warning") == []

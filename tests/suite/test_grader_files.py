@@ -83,7 +83,6 @@ def test_errors(plugin, keys, line, said):
         ('type: regex\npattern: "\\bword"', "backspace"),
         (f"{SKILL_USED}\nmin: 0", "never fail"),
         ("type: tool_used\ntool: Read|Edit\nmin: 0\nmax: 0", "never fail"),
-        ("type: tool_used\ntool: Task", "Did you mean `Agent`?"),
         ("type: file_exists\npath: /tmp/a\nexists: false", "never fail"),
     ],
 )

@@ -84,3 +84,14 @@ def test_mocks_never_lead_outside(served, name):
     suite = served.load()
     assert suite.cases == ()
     assert all("leads outside" in problem for problem in found(suite, "error"))
+
+
+@pytest.mark.parametrize("folder", ["team_calendar", "team calendar"])
+def test_a_server_is_matched_by_the_name_in_its_tools(plugin, folder):
+    plugin.write(".mcp.json", '{"team calendar": {}}')
+    plugin.write(f"evals/mocks/{folder}/list.md", "Standup")
+    plugin.case()
+    [server] = plugin.only_case().mocks
+    assert (server.name, server.full_name("list")) == ("team calendar", "mcp__plugin_demo_team_calendar__list")
+    assert found(plugin.load(), "warning") == []
+    assert len(found(plugin.load(), "note")) == (" " in folder)

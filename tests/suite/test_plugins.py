@@ -33,7 +33,7 @@ def test_what_a_manifest_declares(tree):
         ("hooks/hooks.json", "{}"),
         (".lsp.json", "{}"),
         (MANIFEST, '{"name": "demo", "experimental": {"monitors": "./m.json"}}'),
-        ("skills/greet/SKILL.md", "---\nhooks: {Stop: []}\n---\n"),
+        ("skills/greet/SKILL.md", "---\ndescription: d\nhooks: {Stop: []}\n---\n"),
         ("agents/a.md", "---\ndescription: a: b\nhooks:\n  Stop: []\n---\n"),
     ],
 )

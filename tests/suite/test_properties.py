@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from evalgate.suite.case_specs import CaseYaml, Context, Execution, PromptFrontmatter
 from evalgate.suite.grader_checks import matches_everything
-from evalgate.suite.grader_files import GRADER_TYPES
+from evalgate.suite.grader_specs import GRADER_TYPES
 from evalgate.suite.jsregex import regex_error
 from evalgate.suite.mock_files import MockFile
 from evalgate.suite.rules import Rule, RulesFile

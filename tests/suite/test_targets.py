@@ -13,7 +13,7 @@ def plugins_of(suite):
 
 
 def test_discovery(plugin):
-    for folder in [".hid", "_und", "g/x", "g/x/inner", "results/r", "g/node_modules/n", "mocks/m"]:
+    for folder in [".hid", "_und", "g/x", "g/x/fixtures/inner", "results/r", "g/node_modules/n", "mocks/m"]:
         plugin.case(f"evals/{folder}")
     plugin.case("node_modules/other/evals/n")
     plugin.case(".claude/worktrees/copy/evals/w")
