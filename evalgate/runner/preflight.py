@@ -78,6 +78,8 @@ def _problems(plugins: Sequence[Plugin], event: Event) -> list[Problem]:
 def unlisted_components(plugin: Plugin, event: Event) -> Iterator[Problem]:
     """Compares what is on disk with what Claude Code lists as it starts."""
     for component in plugin.components:
+        if any(map(component.file.is_relative_to, (*plugin.eval_dirs, *plugin.withheld))):
+            continue
         # It lists no skill that only the model can start, and no command with a space in its name.
         if component.kind != "agent" and (not component.slash_command or " " in component.name):
             continue

@@ -162,6 +162,12 @@ def test_a_component_on_disk_that_the_sandbox_does_not_list_is_an_error(plugin):
         assert (problem.severity, problem.file.name) == ("error", file)
 
 
+def test_a_suite_among_the_agents_is_not_missed_in_the_sandbox(plugin):
+    plugin.case("agents/evals/a")
+    [loaded] = plugin.only_case().plugins
+    assert list(unlisted_components(loaded, {"skills": ["demo:greet"], "agents": []})) == []
+
+
 @pytest.mark.parametrize("keys", ['description: "Tidy" the code', 'description: "Wrapped\nwithout indent"'])
 def test_a_run_pays_nothing_for_a_plugin_whose_skill_is_dropped(evalgate, api, keys):
     evalgate.write(case(), {"skills/tidy/SKILL.md": fenced(keys)})
