@@ -81,8 +81,8 @@ def _why_no_skills(project: Project) -> str:
 
 
 def _leave_in_order_on_signals() -> None:
-    def leave(number: int, _: object) -> NoReturn:
-        raise SystemExit(128 + number)
+    def leave(*_: object) -> NoReturn:
+        raise SystemExit(143)
 
     for number in _ENDING_SIGNALS:
         signal.signal(number, leave)

@@ -26,7 +26,7 @@ class Project:
     problems: tuple[Problem, ...]
 
     def skills(self) -> list[Skill]:
-        return [skill for plugin in self.plugins for skill in skills_of(plugin, self.root)]
+        return [skill for plugin in self.plugins for skill in skills_of(plugin)]
 
     def find_skill(self, name: str) -> Skill | None:
         return next((skill for skill in self.skills() if skill.is_called(name)), None)

@@ -2,19 +2,13 @@
 
 import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from evalgate.authoring.regex_dialect import escape
-from evalgate.suite import layout
-from evalgate.suite.components import Components
-from evalgate.suite.documents import parse_markdown
-from evalgate.suite.files import read_json_object, read_text, real
 from evalgate.suite.grader_specs import ToolUsedGrader
 from evalgate.suite.model import Case, Plugin
-from evalgate.suite.problems import Problems, Unreadable
 
 Kind = Literal["skill", "command", "agent"]
 
@@ -66,28 +60,9 @@ class Skill:
         return any(named.search(text.replace("\\", "")) for text in expected if text)
 
 
-def skills_of(plugin: Plugin, root: Path) -> list[Skill]:
-    """For a plugin that has loaded."""
-    file = plugin.path / layout.MANIFEST
-    components = Components(plugin.path, read_json_object(file, root) if file.is_file() else {}, root, Problems())
-    agents = components.paths("agents", "agents")
-    return [
-        _skill(plugin, path, name, is_agent=any(map(path.is_relative_to, agents)))
-        for path, name in dict(components.prompt_files()).items()
-        if real(path).is_relative_to(root) and path.name.lower() != "readme.md"
-    ]
-
-
-def _skill(plugin: Plugin, file: Path, placed_name: str, *, is_agent: bool) -> Skill:
-    header: dict[str, Any] = {}
-    # Claude Code forgives more in this frontmatter than YAML does.
-    with suppress(Unreadable):
-        header = parse_markdown(file, read_text(file), Problems()).data
-    kind: Kind = "skill" if file.name == "SKILL.md" else "agent" if is_agent else "command"
-    names = (placed_name, header.get("name")) if kind == "command" else (header.get("name"), placed_name)
-    manual = str(header.get("disable-model-invocation")).lower() in ("true", "yes", "on", "1")
-    usable = dict.fromkeys(name for name in names if isinstance(name, str) and name.strip())
-    return Skill(tuple(usable) or (placed_name,), kind, plugin, file, manual and kind != "agent")
+def skills_of(plugin: Plugin) -> list[Skill]:
+    parts = (part for part in plugin.components if part.file.name.lower() != "readme.md")
+    return [Skill(part.names, part.kind, plugin, part.file, manual=not part.automatic) for part in parts]
 
 
 def _as_regex(name: str) -> str:

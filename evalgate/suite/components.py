@@ -63,10 +63,6 @@ class Components:
     def paths(self, key: str, usual: str) -> list[Path]:
         return list(dict.fromkeys([self.folder / usual, *self._declared_paths(key)]))
 
-    def prompt_files(self) -> Iterator[tuple[Path, str]]:
-        """Each skill, command and agent, with the name that its place gives it."""
-        return ((found.file, found.name) for found in self._files)
-
     def _configs(self, key: str, usual: str, what: str) -> list[dict[str, Any]]:
         found = []
         for file in self.paths(key, usual):
