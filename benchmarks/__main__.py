@@ -10,14 +10,14 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import comparison, overhead
+from benchmarks import busy, comparison, overhead
 from benchmarks.programs import Failure, claude
 from benchmarks.suites import LONG, REFERENCE
 from evalgate import __version__
 from evalgate.sandbox.claude import claude_version
 
 SUITES = {"reference": REFERENCE, "long": LONG}
-PARTS = (*SUITES, *overhead.PARTS)
+PARTS = (*SUITES, "busy", *overhead.PARTS)
 
 
 def main() -> int:
@@ -41,6 +41,9 @@ def _run(parts: Sequence[str], sandboxes: Sequence[str], folder: Path) -> bool:
     tables = []
     for name in (part for part in parts if part in SUITES):
         tables.append(comparison.compare(SUITES[name], sandboxes, folder / name))
+        print(tables[-1], flush=True)
+    if "busy" in parts:
+        tables.append(busy.measure(folder / "busy"))
         print(tables[-1], flush=True)
     if chosen := [part for part in parts if part in overhead.PARTS]:
         tables.append(overhead.measure(chosen, folder))

@@ -101,6 +101,16 @@ def edit_regex(plugin: Path) -> None:
     grader.write_text(grader.read_text().replace("Summary", "^Summary"))
 
 
+def spin(seconds: float) -> str:
+    """A shell command that needs so much processor time, however long it has to wait for it."""
+    return f"python3 -Sc 'import time\nwhile time.process_time() < {seconds}: sum(range(10000))'"
+
+
+def write_files(folder: Path, files: dict[str, str]) -> None:
+    for name, text in files.items():
+        _write(folder / name, text)
+
+
 def _write(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)

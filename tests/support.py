@@ -128,6 +128,8 @@ class Evalgate:
         finally:
             process.kill()
         assert "Traceback" not in stderr, stderr
+        log = self.results / "evalgate.log"
+        assert not log.exists(), log.read_text()
         return Result(process.returncode, stdout, stderr, self.results)
 
     def run(self, *flags, **options):

@@ -117,6 +117,72 @@ def test_limits_and_refusals_are_the_agents_own_doing(evalgate, api):
     assert "timed out" in next(line for line in result.stdout.splitlines() if line.startswith("stalls"))
 
 
+def test_a_refusal_moves_no_run_to_another_model(evalgate, api):
+    evalgate.write(case())
+    api.script = lambda request: Reply("no", stop_reason="refusal") if request.model == first() else Reply("ok")
+
+    def first():
+        return api.requests[0].model
+
+    assert evalgate.run("--model", "claude-opus-5-6").runs[0]["score"] == 0
+    assert {request.model for request in api.requests} == {"claude-opus-5-6"}
+    api.reset()
+    api.script = lambda request: Fault(404, message=f"model: {first()}") if request.model == first() else Reply("ok")
+    assert_partial(evalgate.run("--cache", "off", EVALGATE_MODEL=""), "provider_error")
+    assert {request.model for request in api.requests} == {first()}
+
+
+@pytest.mark.parametrize("asker", ["judge", "mock"])
+def test_a_judge_or_an_agent_mock_that_refuses_is_named_and_not_asked_again(evalgate, api, asker):
+    evalgate.write(case("one", JUDGED))
+    calls = []
+    if asker == "mock":
+        evalgate.write({"evals/mocks/desk/ask.md": "---\ntype: agent\n---\nAnswer."})
+        calls = [Reply(ToolUse("mcp__desk__ask"))]
+    api.script = lambda request: steps(*calls)(request) if request.is_agent else Reply(stop_reason="refusal")
+    result = evalgate.run()
+    assert_partial(result, "judge_refused")
+    assert sum(not request.is_agent for request in api.requests) <= 2
+    assert not (result.folder / "mock-recordings").exists()
+
+
+def test_a_proxy_that_finds_the_first_request_too_large_passes_no_case_and_leaves_no_recording(evalgate, api):
+    evalgate.write(case("one", NEVER_FIRES))
+    api.script = lambda request: Fault(413)
+    assert_partial(evalgate.run(), "provider_error")
+    api.script = steps()
+    assert evalgate.run().runs[0]["source"] == "live"
+
+
+def test_a_run_that_was_suspended_in_a_tool_call_is_tried_again(evalgate, api, tmp_path):
+    began, resumed = tmp_path / "began", tmp_path / "resumed"
+    evalgate.write(case(timeout_seconds=4), hook(f"test -e {resumed} || {{ touch {began}; sleep 60; }}", "PreToolUse"))
+    api.script = steps(GLOB)
+    process = evalgate.start()
+    wait_for(began.exists)
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(5.5)
+    resumed.touch()
+    process.send_signal(signal.SIGCONT)
+    result = evalgate.finish(process)
+    assert (result.code, result.runs[0]["error"], len(api.requests)) == (0, None, 2)
+    assert "suspended" in result.stderr
+
+
+def test_a_server_left_in_the_background_ends_the_run_but_work_is_waited_for(evalgate, api, docker_engine):
+    commands = {"Do serves.": "python3 -m http.server", "Do builds.": "timeout 12 yes >/dev/null; echo built"}
+    notified = {"name": "notified", "type": "regex", "pattern": "^ok 2$"}
+    evalgate.write(case("serves", allowed_tools=["Bash"]), case("builds", notified, allowed_tools=["Bash"]))
+
+    def script(request):
+        start = Reply(ToolUse("Bash", {"command": commands[request.prompt], "run_in_background": True}))
+        return Reply(f"ok {request.turn}") if request.turn else start
+
+    api.script = script
+    result = evalgate.run("--sandbox", "docker")
+    assert [(run["score"], run["error"]) for run in result.runs] == [(1, None)] * 2
+
+
 def test_a_crash_does_not_pass_a_must_not_trigger_case(evalgate, tmp_path):
     write_files(tmp_path, {"claude": '#!/bin/sh\n[ "$1" = --version ] && echo 2.1.0 || { echo broken >&2; exit 1; }\n'})
     (tmp_path / "claude").chmod(0o755)
@@ -175,11 +241,13 @@ def test_a_borderline_case_alone_is_confirmed_and_a_rerun_rolls_nothing_again(ev
         assert "confirmationRuns" not in result.cases["sound"]
 
 
-def test_a_timeout_spent_on_a_silent_connection_is_not_the_agents(evalgate, api):
-    evalgate.write(case(timeout_seconds=16))
-    api.script = failing_first([GLOB, Reply("never sent", delay=600)], steps(GLOB))
-    result = evalgate.run()
-    assert (result.code, result.runs[0]["error"], len(api.requests)) == (0, None, 3)
+def test_a_provider_that_is_silent_in_the_baseline_gives_no_delta(evalgate, api):
+    evalgate.write(case(timeout_seconds=4))
+    late = failing_first([GLOB, Reply("ok", delay=5)], steps())
+    api.script = lambda request: Reply("ok") if has_plugin(request) else late(request)
+    for _ in range(2):
+        result = evalgate.run("--ablation", "with-without", "--min-delta", "0.5")
+        assert (result.code, result.cases["one"]["aggregates"]["delta"]) == (1, 0)
 
 
 def test_a_hook_that_tires_of_our_waiting_does_not_change_the_score(evalgate, api):
