@@ -1,6 +1,10 @@
+"""Asks git about a checkout, without running any program that its configuration names."""
+
+import hashlib
 import shutil
 import subprocess
 from pathlib import Path
+from typing import Literal
 
 
 def ask_git(folder: Path, *question: str) -> str:
@@ -15,3 +19,35 @@ def ask_git(folder: Path, *question: str) -> str:
 
 def repository_of(folder: Path) -> Path | None:
     return next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
+
+
+class TrackedFiles:
+    """What git's index says of files. Each is looked up in its nearest repository, so submodules count."""
+
+    def __init__(self) -> None:
+        self._indexes: dict[Path, dict[str, str]] = {}
+
+    def has(self, path: Path) -> bool:
+        """Whether it is a tracked file, or a folder with one."""
+        return self._blob(path) is not None
+
+    def state(self, file: Path) -> Literal["untracked", "changed", "unchanged"]:
+        if not (blob := self._blob(file)):
+            return "untracked"
+        # `git diff` would run the repository's filters. A checkout may have changed the line endings.
+        data, algorithm = file.read_bytes(), "sha1" if len(blob) == 40 else "sha256"
+        forms = (b"blob %d\0%b" % (len(form), form) for form in (data, data.replace(b"\r\n", b"\n")))
+        return "unchanged" if any(hashlib.new(algorithm, form).hexdigest() == blob for form in forms) else "changed"
+
+    def _blob(self, path: Path) -> str | None:
+        """Empty for a folder."""
+        if (repository := repository_of(path.parent)) is None:
+            return None
+        if repository not in self._indexes:
+            index = self._indexes[repository] = {}
+            for line in filter(None, ask_git(repository, "ls-files", "--stage", "-z").split("\0")):
+                fields, _, name = line.partition("\t")
+                index[name] = fields.split()[1]
+                while (name := name.rpartition("/")[0]) and name not in index:
+                    index[name] = ""
+        return self._indexes[repository].get(path.relative_to(repository).as_posix())

@@ -17,6 +17,7 @@ Json = dict[str, Any]
 Incidentals = list[list[str]]
 
 _MARKERS = (b"Today's date is ", b"OS Version: ", b"The current month is ", b"agentId: ")
+_TODAY = "Today's date is "
 _BILLING_HEADER = "x-anthropic-billing-header:"
 
 
@@ -37,6 +38,8 @@ def _incidental() -> re.Pattern[bytes]:
 
 
 class Conversation:
+    """The body of one request to the model."""
+
     def __init__(self, body: Json) -> None:
         self.body = body
         # A digest of everything up to and including each piece, blind to incidentals and cache markers.
@@ -52,6 +55,11 @@ class Conversation:
             if marked:
                 self.cached_prefixes.append(self.prefixes[-1])
 
+    @property
+    def day(self) -> str | None:
+        """The date that Claude Code gives as today's."""
+        return day_in(self.restore([])[1])
+
     def restore(self, recorded: Incidentals) -> tuple[Json, Incidentals]:
         """The body with its first pieces as they were recorded, and the incidentals that it then holds."""
         pieces, held = [], []
@@ -63,6 +71,11 @@ class Conversation:
             held.append(wanted)
         restored = {"tools": pieces[0], "system": pieces[1], "messages": pieces[2:]}
         return {key: restored.get(key, value) for key, value in self.body.items()}, held
+
+
+def day_in(incidentals: Incidentals) -> str | None:
+    """The first date that was given as today's. Claude Code keeps to it for a whole conversation."""
+    return next((value.removeprefix(_TODAY) for piece in incidentals for value in piece if _TODAY in value), None)
 
 
 def _pieces(body: Json) -> list[Any]:

@@ -7,7 +7,7 @@ live from there on. Turns stay in memory too, so that a run that is tried again 
 import time
 from dataclasses import asdict, dataclass, field
 
-from evalgate.gateway.conversation import Conversation, Incidentals, Json
+from evalgate.gateway.conversation import Conversation, Incidentals, Json, day_in
 from evalgate.gateway.meter import Usage
 from evalgate.recordings.digests import digest
 from evalgate.recordings.store import Entry, Store
@@ -15,8 +15,14 @@ from evalgate.recordings.store import Entry, Store
 _NOT_PARAMETERS = ("tools", "system", "messages", "metadata")
 
 
+class NeedsLiveTurn(Exception):
+    """An attempt that may only replay has made a request that is not recorded."""
+
+
 @dataclass(frozen=True)
 class Turn:
+    """One reply of the model, and what it cost."""
+
     reply: bytes
     content_type: str
     seconds: float
@@ -29,9 +35,15 @@ class Turn:
 
 
 class Tape:
+    """One run's turns, across its attempts."""
+
     def __init__(self, lineage: str, store: Store, *, persists: bool) -> None:
-        # Those that this attempt was given, by key.
+        # Turns served to the current attempt, by request key.
         self.played: dict[str, Turn] = {}
+        self.replay_only = False
+        # Turns that were given another date than the present attempt's count as not recorded.
+        self.todays_only = False
+        self._today: str | None = None
         self._lineage = lineage
         self._store = store
         self._persists = persists
@@ -43,13 +55,20 @@ class Tape:
     def live_turns(self) -> int:
         return len(self.played.keys() & self._live.keys())
 
+    @property
+    def other_days(self) -> set[str]:
+        """The dates that the played turns took for today's, where that is not what this attempt was told."""
+        return {day for turn in self.played.values() if (day := self._other_day(turn))}
+
     def rewind(self) -> None:
+        self._today = None
         self.played.clear()
         self._claimed.clear()
         self._sent.clear()
 
     def claim(self, conversation: Conversation, *endpoint: str) -> str:
         """The request's key. A request that a run makes twice gets two, as it got two replies."""
+        self._today = self._today or conversation.day
         parameters = {key: value for key, value in conversation.body.items() if key not in _NOT_PARAMETERS}
         key = digest("turn", self._lineage, endpoint, parameters, conversation.prefixes[-1])
         while key in self._claimed:
@@ -62,6 +81,17 @@ class Tape:
             self._claimed.discard(key)
 
     def find(self, key: str) -> Turn | None:
+        turn = self._recorded(key)
+        if turn and not (self.todays_only and self._other_day(turn)):
+            return turn
+        if self.replay_only:
+            raise NeedsLiveTurn
+        return None
+
+    def _other_day(self, turn: Turn) -> str | None:
+        return day if (day := day_in(turn.incidentals)) != self._today else None
+
+    def _recorded(self, key: str) -> Turn | None:
         if key in self._live:
             return self._live[key]
         entry = self._store.get(key)
@@ -81,7 +111,7 @@ class Tape:
 
     def record(self, key: str, turn: Turn, written: str) -> None:
         self._live[key] = turn
-        # The store looks for secrets, and only the joined text shows one that was split between deltas.
-        if self._persists:
+        # Only the joined text shows a secret that was split between deltas, where it could not be masked.
+        if self._persists and not self._store.holds_a_secret(written.encode()):
             fields = asdict(turn)
-            self._store.put(key, Entry(fields, [fields.pop("reply"), written.encode()], turn.recorded_at))
+            self._store.put(key, Entry(fields, [fields.pop("reply")], turn.recorded_at))

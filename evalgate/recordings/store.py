@@ -16,47 +16,63 @@ import zstandard
 from evalgate.secrets import Secrets
 
 # Raise it when an entry's meaning changes: older entries become misses and are pruned in time.
-_FORMAT = 2
+_FORMAT = 3
 _SUFFIX = ".evalgate"
+# Marks the entries that other entries can make again for free.
+_DERIVED_SUFFIX = ".derived" + _SUFFIX
 _DAY = 86_400
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One recording: JSON values, and bytes that go with them."""
+
     value: dict[str, Any]
     attachments: Sequence[bytes] = ()
     # When its oldest part was live. Copying a reply into a new entry must not renew it.
     recorded_at: float = 0
+    # It can be made again from recorded turns, as a run's workspace can, so it is the first to be pruned.
+    derived: bool = False
 
 
 class Store:
-    def __init__(self, folder: Path, *, reads: bool, writes: bool, days: float, secrets: Secrets) -> None:
+    """The recordings. An entry that holds one of `secrets` is not stored, and `masked` values are stored masked."""
+
+    def __init__(
+        self, folder: Path, *, reads: bool, writes: bool, days: float, secrets: Secrets, masked: Secrets | None = None
+    ) -> None:
         self.folder = folder
         self.write_error: OSError | None = None
         self._reads = reads
         self._writes = writes
         self._oldest = time.time() - days * _DAY
         self._secrets = secrets
+        self._masked = masked or Secrets()
         self._wrote = False
 
     def get(self, key: str) -> Entry | None:
         if not self._reads:
             return None
         try:
-            head, _, tail = zstandard.decompress(self._path(key).read_bytes()).partition(b"\n")
+            path = self._find(key)
+            head, _, tail = self._masked.unmask(zstandard.decompress(path.read_bytes())).partition(b"\n")
             header = orjson.loads(head)
             if (header["format"], header["key"]) != (_FORMAT, key) or header["at"] <= self._oldest:
                 return None
             bounds = pairwise(accumulate(header["sizes"], initial=0))
-            return Entry(header["value"], [tail[start:end] for start, end in bounds], header["at"])
+            attachments = [tail[start:end] for start, end in bounds]
+            return Entry(header["value"], attachments, header["at"], path.name.endswith(_DERIVED_SUFFIX))
         except (OSError, MemoryError, zstandard.ZstdError, ValueError, KeyError, TypeError):
             return None
 
     def has(self, key: str) -> bool:
         """Quicker than `get`, but blind to damage."""
         with suppress(OSError):
-            return self._reads and self._path(key).stat().st_mtime > self._oldest
+            return self._reads and self._find(key).stat().st_mtime > self._oldest
         return False
+
+    def holds_a_secret(self, data: bytes) -> bool:
+        return self._secrets.found_in(data) or self._masked.found_in(data)
 
     def put(self, key: str, entry: Entry) -> None:
         if not self._writes:
@@ -67,28 +83,36 @@ class Store:
         data = b"".join([orjson.dumps(header), b"\n", *entry.attachments])
         if self._secrets.found_in(data):
             return
+        compressed = zstandard.ZstdCompressor(write_checksum=True).compress(self._masked.mask(data))
         try:
-            self._write(self._path(key), zstandard.ZstdCompressor(write_checksum=True).compress(data), at)
+            self._write(self._path(key, _DERIVED_SUFFIX if entry.derived else _SUFFIX), compressed, at)
         except OSError as error:
             self.write_error = error
 
     def prune(self, megabytes: int) -> None:
-        """Removes what has expired, then the oldest until the rest fits. Other people's files are left alone."""
+        """Removes what has expired or does not fit. What was paid for has the first claim on room, then the newest.
+
+        Other people's files are left alone.
+        """
         if not self._wrote:
             return
         found = []
         for path in self.folder.glob(f"??/*{_SUFFIX}"):
             with suppress(OSError):
                 status = path.stat()
-                found.append((status.st_mtime, status.st_size, path))
+                found.append((not path.name.endswith(_DERIVED_SUFFIX), status.st_mtime, status.st_size, path))
         room = megabytes * 1_000_000
-        for at, size, path in sorted(found, reverse=True):
-            room -= size
-            if room < 0 or at <= self._oldest:
+        for _, at, size, path in sorted(found, reverse=True):
+            if size > room or at <= self._oldest:
                 path.unlink(missing_ok=True)
+            else:
+                room -= size
 
-    def _path(self, key: str) -> Path:
-        return self.folder / key[:2] / (key[2:] + _SUFFIX)
+    def _find(self, key: str) -> Path:
+        return path if (path := self._path(key, _SUFFIX)).exists() else self._path(key, _DERIVED_SUFFIX)
+
+    def _path(self, key: str, suffix: str) -> Path:
+        return self.folder / key[:2] / (key[2:] + suffix)
 
     def _write(self, path: Path, data: bytes, at: float) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,40 +1,53 @@
 """The time that a scaffold's commits get.
 
-Their hashes are in the first request. So one time for all of a case's runs lets them share the provider's cache, and
-keeping it with the recordings lets them replay. That would mislead a run which asks how old a commit is, so such a run
-gets the present.
+Their hashes are in the first request. So one time for a suite's runs lets them share the provider's cache, and keeping
+it with the recordings lets them replay. But anything may ask how old a commit is. So commits that have aged serve only
+to repeat a recorded run, which saw them new: once the model is needed, the run starts again with the present time.
 """
 
-import re
-from functools import cache
+from datetime import UTC, datetime
+from typing import NamedTuple
 
-from evalgate.graders.trace import Trace
 from evalgate.recordings.digests import digest
 from evalgate.recordings.store import Entry
-from evalgate.runner.files import FileSet
 from evalgate.runner.plan import Job
 from evalgate.runner.services import Services
 
-_ASKS_FOR_AGE = re.compile(
-    r"--(since|after|until|before|max-age|min-age)|date=(relative|human)|%[ac][rt]\b|@\{[\w. ]{3}"
-)
+# Commits get this old during an ordinary suite too, since all of its runs get the time of its start.
+_STILL_NEW_SECONDS = 10 * 60
 
 
-def commit_time(job: Job, services: Services) -> int:
-    sources = [*map(services.files.plugin, job.plugins), *job.plan.scaffold_files.values()]
-    if not job.case.scaffold_script or any(map(_may_ask_for_age, sources)):
-        return services.started_at
-    key = digest("commit time", services.provider.base_url, job.case.dir)
-    if entry := services.store.get(key):
-        return int(entry.value["time"])
-    services.store.put(key, Entry({"time": services.started_at}))
-    return services.started_at
+class CommitTime(NamedTuple):
+    """Seconds since the epoch, and whether that is too long ago for live turns."""
+
+    seconds: int
+    aged: bool = False
 
 
-def asked_for_age(trace: Trace) -> bool:
-    return any(_ASKS_FOR_AGE.search(str(call.input)) for call in trace.tool_calls if call.name == "Bash")
+def commit_time(job: Job, services: Services) -> CommitTime:
+    """The time that the job's recordings were made with, if it can still serve, and otherwise the present."""
+    now = services.started_at
+    if not (job.case.scaffold_script and (entry := services.store.get(_key(job)))):
+        return CommitTime(now)
+    kept = int(entry.value["time"])
+    # An edited hook may ask for recent commits and say nothing when it finds none, which no request would show.
+    if entry.value["plugins"] != _plugins(job, services) and _day(kept) != _day(now):
+        return CommitTime(now)
+    return CommitTime(kept, aged=not 0 <= now - kept <= _STILL_NEW_SECONDS)
 
 
-@cache
-def _may_ask_for_age(files: FileSet) -> bool:
-    return any(_ASKS_FOR_AGE.search(path.read_text(errors="replace")) for path in files.files.values())
+def keep_commit_time(job: Job, services: Services, seconds: int) -> None:
+    if job.persists:
+        services.store.put(_key(job), Entry({"time": seconds, "plugins": _plugins(job, services)}))
+
+
+def _key(job: Job) -> str:
+    return digest("commit time", job.lineage)
+
+
+def _plugins(job: Job, services: Services) -> str:
+    return digest([services.files.plugin(plugin).digest for plugin in job.plugins])
+
+
+def _day(seconds: int) -> int:
+    return datetime.fromtimestamp(seconds, UTC).toordinal()

@@ -2,11 +2,10 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 from urllib.parse import unquote
-
-import orjson
 
 from evalgate.errors import RetryRun, UserError
 from evalgate.gateway.clock import RunClock
@@ -19,18 +18,21 @@ from evalgate.mocks.session import MockSession
 from evalgate.recordings.digests import digest
 from evalgate.results.document import PluginFault
 from evalgate.runner import ending, invocation
+from evalgate.runner.commit_time import keep_commit_time
+from evalgate.runner.dates import today
 from evalgate.runner.judge import RunJudge
 from evalgate.runner.live_trace import LiveTrace
 from evalgate.runner.machine import Place
 from evalgate.runner.outcome import Facts, Outcome
 from evalgate.runner.plan import Job
 from evalgate.runner.plugin_faults import hook_faults, server_faults
-from evalgate.runner.scaffold import run_scaffold
+from evalgate.runner.scaffold import Scaffolded, Scaffolds
 from evalgate.runner.services import Services
 from evalgate.runner.stopwatch import Stopwatch
 from evalgate.sandbox.box import Box, Finished, SandboxFailed
 from evalgate.sandbox.egress import Egress
 from evalgate.sandbox.workspace import TooLarge, collect, list_files
+from evalgate.suite.model import MockServer
 from evalgate.times import timestamp
 
 _CHECK_SECONDS = 0.25
@@ -42,7 +44,8 @@ _SECONDS_FOR_LAST_HOOKS = 5
 class Execution:
     """One attempt at a job's run. `run` may be called once."""
 
-    def __init__(self, job: Job, services: Services, judge: RunJudge, tape: Tape) -> None:
+    def __init__(self, job: Job, services: Services, judge: RunJudge, tape: Tape, scaffolds: Scaffolds) -> None:
+        self._scaffolds = scaffolds
         self._job = job
         self._services = services
         self._judge = judge
@@ -56,27 +59,37 @@ class Execution:
             model_chosen_by="operator" if job.case.model == services.settings.model else "case",
             server_tools=("web_search_",) if "WebSearch" in job.plan.grants.tools else (),
             mcp=self._answer_mock,
-            runs_code="Bash" in job.plan.grants.tools or any(plugin.runs_code for plugin in job.plugins),
+            runs_code=job.runs_code,
         )
 
-    async def run(self, commit_time: int, *, alone: bool) -> Outcome:
-        """Raises as ending.py describes, for a run that must not be graded."""
+    async def run(self, commit_time: int, recorded: Callable[[Scaffolded], Outcome | None], *, alone: bool) -> Outcome:
+        """Raises as ending.py describes, for a run that must not be graded.
+
+        Once the scaffold has run, `recorded` may give an earlier run that started from the same workspace.
+        """
         job, services = self._job, self._services
         async with (
             services.machine.place(self._session.account, alone=alone) as place,
             services.sandbox.open(job.lineage, [services.files.staged(plugin) for plugin in job.plugins]) as box,
             self._egress.serving(box.proxy),
         ):
-            started_at = timestamp()
+            started_at, day = timestamp(), today(services.environ, contained=services.sandbox.contained)
             files = invocation.run_files(job, box, services, self._session.token)
             await invocation.furnish(box, files, [f"inputs/{name}" for name in job.plan.input_files])
             before: set[str] = set()
             if job.case.scaffold_script:
-                await run_scaffold(job.plan, job.case.scaffold_script, box, place, services, commit_time)
+                scaffolded = await self._scaffolds.run(job, box, place, commit_time)
+                if outcome := recorded(scaffolded):
+                    return outcome
                 before = await list_files(box)
-            async with services.gateway.serving(self._session, box.gateway):
-                finished, output = await self._converse(box, place)
-            trace = Trace(services.secrets.redact(output.take_text()))
+            try:
+                async with services.gateway.serving(self._session, box.gateway):
+                    finished, output = await self._converse(box, place)
+            finally:
+                # Also if it was cut short, so that the next run can go on from the turns that it paid for.
+                if self._session.tape.played and any(".git" in name.split("/") for name in before):
+                    keep_commit_time(job, services, commit_time)
+            trace = Trace(output.take_text())
             if not self._stop and ending.mentions_a_kill(trace, finished):
                 ending.check_memory(await box.usage(), services.machine)
             facts = self._facts(started_at, trace, finished, await self._plugin_faults(box, output, finished))
@@ -85,6 +98,7 @@ class Execution:
             except TooLarge as error:
                 raise UserError(f"The run cannot be graded: {error}. Have it leave less behind.") from error
         tape = self._session.tape
+        facts.days = sorted({day.isoformat(), *tape.other_days})
         oldest = min((turn.recorded_at for turn in tape.played.values()), default=time.time())
         if tape.live_turns == len(tape.played):
             return Outcome(facts, trace, workspace, "live", oldest)
@@ -145,15 +159,12 @@ class Execution:
     async def _plugin_faults(self, box: Box, output: LiveTrace, finished: Finished) -> list[PluginFault]:
         contained = self._services.sandbox.contained
         faults = hook_faults(output.failed_hooks, finished.output, box.layout.plugins, contained=contained)
-        faults += await server_faults(box, output.servers)
-        for fault in faults:
-            fault.stderr = self._services.secrets.redact(fault.stderr)
-        return faults
+        return faults + await server_faults(box, output.servers)
 
     async def _answer_mock(self, server: str, message: Json) -> Json | None:
         with self._session.clock.paused():
             try:
-                answer = await self._mocks.handle(unquote(server), self._redacted_calls(message))
+                answer = await self._mocks.handle(unquote(server), message)
             except asyncio.CancelledError:
                 self._session.fail(RetryRun("Claude Code stopped waiting for an agent mock"))
                 raise
@@ -161,10 +172,6 @@ class Execution:
             # With an answer, the agent would start a turn that has to be paid for.
             await asyncio.Future()
         return answer
-
-    def _redacted_calls(self, message: Json) -> Json:
-        redacted: Json = orjson.loads(self._services.secrets.redact(orjson.dumps(message).decode()))
-        return redacted
 
     def _facts(self, started_at: str, trace: Trace, finished: Finished, faults: list[PluginFault]) -> Facts:
         session, mocks = self._session, self._mocks
@@ -178,18 +185,19 @@ class Execution:
             agent_cost=sum(turn.cost for turn in turns),
             mock_cost=self._judge.live_cost,
             models=sorted({turn.model for turn in turns if turn.model}),
-            error=ended.error and self._services.secrets.redact(ended.error),
+            error=ended.error,
             limit_hit=ended.limit_hit,
             aborted=mocks.aborted.model_dump() if mocks.aborted else None,
             mock_calls=mocks.calls if self._job.mocks else None,
             mock_summary=mocks.summary(trace, self._withheld_servers()) if self._job.mocks else None,
             mock_recordings=[] if ended.error or mocks.aborted else mocks.recordings,
-            refused_hosts=[self._services.secrets.redact(host) for host in self._egress.refused],
+            refused_hosts=list(self._egress.refused),
             plugin_faults=[fault.model_dump() for fault in faults],
         )
 
     def _withheld_servers(self) -> list[str]:
         job = self._job
-        declared = [f"plugin_{plugin.name}_{name}" for plugin in job.plugins for name in plugin.mcp_servers]
+        servers = (MockServer(name, (), (), plugin.name) for plugin in job.plugins for name in plugin.mcp_servers)
+        declared = [server.registered_name for server in servers]
         mocked = {server.registered_name for server in job.mocks}
         return [] if job.plan.grants.real_servers else [name for name in declared if name not in mocked]

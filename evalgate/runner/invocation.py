@@ -3,7 +3,6 @@
 import json
 import uuid
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -13,6 +12,7 @@ from evalgate.runner.services import Services
 from evalgate.runner.user_config import options_for
 from evalgate.sandbox.archive import pack
 from evalgate.sandbox.box import Box, Layout
+from evalgate.suite.filesets import Item
 
 _HEADLESS = "-p --output-format stream-json --verbose --permission-mode dontAsk --setting-sources user"
 # As long as a timer can be. The gateway decides when to give up.
@@ -56,7 +56,7 @@ _HOME = {
 _FOLDERS = ("home/cwd", "home/.git/objects", "home/.git/refs/heads", "tmp")
 
 
-async def furnish(box: Box, more: Mapping[str, str | Path] | None = None, folders: Iterable[str] = ()) -> None:
+async def furnish(box: Box, more: Mapping[str, str | Item] | None = None, folders: Iterable[str] = ()) -> None:
     await box.unpack(pack({**_HOME, **(more or {})}, (*_FOLDERS, *folders)), box.layout.root)
 
 
@@ -95,8 +95,8 @@ def headless(layout: Layout, *more: str) -> list[str]:
     return [str(layout.claude), *_HEADLESS.split(), *plugins, *more]
 
 
-def run_files(job: Job, box: Box, services: Services, token: str) -> dict[str, str | Path]:
-    files: dict[str, str | Path] = {
+def run_files(job: Job, box: Box, services: Services, token: str) -> dict[str, str | Item]:
+    files: dict[str, str | Item] = {
         "config/settings.json": json.dumps(claude_settings(job, box.layout, services)),
         "config/mcp.json": json.dumps({"mcpServers": _mock_servers(job, f"{box.gateway.url}/{token}")}),
     }

@@ -1,34 +1,156 @@
-"""Runs a case's scaffold script, with its fixtures beside it for only as long as it runs."""
+"""Runs scaffold scripts, with the repository around them for only as long as they run.
 
+A script may read anything there, but a run depends only on what it did read and make. That is observed, never guessed
+from its text. It lets a run be reused after an edit elsewhere, and spares later runs the copying of a large repository.
+"""
+
+import asyncio
+import hashlib
+import os
+import tarfile
+import tempfile
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 from evalgate.errors import UserError
+from evalgate.recordings.digests import digest
 from evalgate.runner.invocation import proxy_environment, shell_environment
 from evalgate.runner.machine import Place
-from evalgate.runner.plan import CasePlan
+from evalgate.runner.plan import Job
 from evalgate.runner.services import Services
 from evalgate.runner.stopwatch import run_timed
-from evalgate.sandbox.archive import pack
+from evalgate.sandbox.archive import Archive, pack, pack_into
 from evalgate.sandbox.box import Box
+from evalgate.suite.filesets import Item
+from evalgate.suite.limits import MEGABYTE
+from evalgate.suite.model import Case
+from evalgate.tasks import in_thread
 from evalgate.text import one_line
 
 _SECONDS = 120
+# Up to here, copying everything is quicker than finding out what is needed.
+_FEW_FILES, _FEW_BYTES = 1000, 10 * MEGABYTE
+_STARTED = "scaffold-started"
 
 
-async def run_scaffold(
-    plan: CasePlan, script: Path, box: Box, place: Place, services: Services, commit_time: int
-) -> None:
-    name = f"suite/{services.files.name(script)}"
-    contents: dict[str, str | Path] = {}
-    for folder, files in plan.scaffold_files.items():
-        contents |= files.under("suite" if folder == "." else f"suite/{folder}")
-    # As an editor on Windows may have saved it.
-    contents[name] = script.read_text(encoding="utf-8-sig", errors="surrogateescape")
-    await box.unpack(pack(contents), box.layout.root)
-    dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"{commit_time} +0000")
-    env = shell_environment(box.layout) | proxy_environment(box, services) | dates | {"TERM": "dumb"}
-    code, output = await run_timed(box, place, _SECONDS, ["bash", str(box.layout.root / name)], env)
-    if code != 0:
-        ending = f"it ran longer than {_SECONDS} s" if code is None else f"exit {code}"
-        raise UserError(f"scaffold failed ({ending}): {one_line(services.secrets.redact(output)[-400:], 400)}")
-    await box.run(["rm", "-rf", "suite"], cwd=box.layout.root, alone=False)
+class NeedsAllFiles(Exception):
+    """With only the files that it read before, a script made something else. The run needs a fresh sandbox."""
+
+
+@dataclass(frozen=True)
+class Scaffolded:
+    """What one execution of a script did."""
+
+    # A digest of what it read and made. Empty where nothing needs one.
+    fingerprint: str = ""
+    read: Sequence[str] = ()
+
+
+class Scaffolds:
+    """Runs a suite's scaffold scripts."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._everything: asyncio.Future[Archive] | None = None
+        self._first_run: defaultdict[tuple[Case, int], asyncio.Lock] = defaultdict(asyncio.Lock)
+        # By case and commit time, what the script did with all files there.
+        self._known: dict[tuple[Case, int], Scaffolded] = {}
+        self._need_everything: set[Case] = set()
+
+    def close(self) -> None:
+        if self._everything and self._everything.done() and not self._everything.exception():
+            self._everything.result().close()
+
+    async def run(self, job: Job, box: Box, place: Place, commit_time: int) -> Scaffolded:
+        """Raises UserError if the script fails, and NeedsAllFiles."""
+        files, key = self._services.files.for_scaffolds, (job.case, commit_time)
+        run = partial(self._run_script, job, box, place, commit_time)
+        if job.case in self._need_everything or (len(files.files) <= _FEW_FILES and files.size <= _FEW_BYTES):
+            return await run(await self._packed(), observe=job.sealed)
+        async with self._first_run[key]:
+            if key not in self._known:
+                self._known[key] = await run(await self._packed(), observe=True)
+                return self._known[key]
+        known = self._known[key]
+        try:
+            again = await run(await in_thread(partial(pack, self._few_files(job.case, known))), observe=True)
+        except UserError:
+            again = None
+        # A script can depend on a file without reading it, by asking whether it is there.
+        if again != known:
+            self._need_everything.add(job.case)
+            raise NeedsAllFiles
+        return known
+
+    def _few_files(self, case: Case, known: Scaffolded) -> dict[str, Item]:
+        files, read = self._services.files, set(known.read)
+        own = f"{files.scaffold_name(case.path)}/"
+        items = files.for_scaffolds.files.items()
+        return {f"suite/{name}": item for name, item in items if name in read or name.startswith(own)}
+
+    async def _packed(self) -> Archive:
+        files = self._services.files
+        self._everything = self._everything or in_thread(
+            partial(_pack_on_disk, files.for_scaffolds.under("suite"), files.scratch)
+        )
+        return await asyncio.shield(self._everything)
+
+    async def _run_script(
+        self, job: Job, box: Box, place: Place, commit_time: int, files: bytes | Archive, *, observe: bool
+    ) -> Scaffolded:
+        services, script, root = self._services, job.case.scaffold_script, box.layout.root
+        assert script
+        name = services.files.scaffold_name(script)
+        # As an editor on Windows may have saved it.
+        text = script.read_text(encoding="utf-8-sig", errors="surrogateescape")
+        await box.unpack(files, root)
+        await box.unpack(pack({f"suite/{name}": text}), root)
+        if observe:
+            # The pause outlasts a tick of the clock that stamps files.
+            await box.run(["sh", "-c", f": > {_STARTED}; sleep 0.02"], cwd=root, alone=False)
+        dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"{commit_time} +0000")
+        env = shell_environment(box.layout) | proxy_environment(box, services) | dates | {"TERM": "dumb"}
+        code, output = await run_timed(box, place, _SECONDS, ["bash", str(root / "suite" / name)], env)
+        if code != 0:
+            ending = f"it ran longer than {_SECONDS} s" if code is None else f"exit {code}"
+            raise UserError(f"scaffold failed ({ending}): {one_line(services.secrets.redact(output)[-400:], 400)}")
+        scaffolded = await self._observe(box, name) if observe else Scaffolded()
+        await box.run(["rm", "-rf", "suite", _STARTED], cwd=root, alone=False)
+        return scaffolded
+
+    async def _observe(self, box: Box, script: str) -> Scaffolded:
+        files, listing = self._services.files.for_scaffolds, bytearray()
+        find = ["find", "suite", "!", "-type", "d", "-anewer", _STARTED, "-print0"]
+        await box.run(find, cwd=box.layout.root, on_stdout=listing.extend, alone=False)
+        opened = {os.fsdecode(name).removeprefix("suite/") for name in bytes(listing).split(b"\0")}
+        # Bash has read the script. If that does not show, this file system keeps no times of access.
+        read = sorted(opened & files.files.keys()) if script in opened else list(files.files)
+        with tempfile.TemporaryFile(dir=self._services.files.scratch) as made:
+            writable = ["home", "tmp", *(["/tmp"] if self._services.sandbox.contained else [])]
+            await box.run(["tar", "-c", "-f", "-", *writable], cwd=box.layout.root, on_stdout=made.write, alone=False)
+            contents = await in_thread(partial(_digest_of_archive, made))
+        return Scaffolded(digest(contents, {name: files.identities[name] for name in read}), read)
+
+
+def _pack_on_disk(contents: Mapping[str, Item], folder: Path) -> Archive:
+    file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - the archive owns it
+    pack_into(file, contents)
+    return Archive(file)
+
+
+def _digest_of_archive(file: IO[bytes]) -> str:
+    """Blind to times and order. Git's index holds both times and inodes, so only its size counts."""
+    found = {}
+    file.seek(0)
+    with closing(tarfile.TarFile(fileobj=file)) as archive:
+        for member in archive:
+            is_index = member.name.endswith("/.git/index")
+            content = archive.extractfile(member) if member.isfile() and not is_index else None
+            summed = content and hashlib.sha256(content.read()).hexdigest()
+            found[member.name] = member.type.decode(), member.mode, member.size, member.linkname, summed
+    return digest(found)

@@ -16,13 +16,17 @@ from evalgate.settings import Settings
 
 @dataclass(frozen=True)
 class Services:
+    """What every run of a suite shares."""
+
     settings: Settings
     environ: Mapping[str, str]
     provider: Provider
     gateway: Gateway
     budget: Budget
     store: Store
+    # All that outputs hide, and the part of it that is surely a credential.
     secrets: Secrets
+    credentials: Secrets
     sandbox: Sandbox
     files: SuiteFiles
     machine: Machine

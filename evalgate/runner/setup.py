@@ -28,7 +28,7 @@ from evalgate.sandbox.capacity import own_capacity
 from evalgate.sandbox.claude import find_claude
 from evalgate.sandbox.process import ProcessSandbox
 from evalgate.sandbox.scratch import scratch_bases, scratch_folder
-from evalgate.secrets import Secrets, credentials_in
+from evalgate.secrets import Secrets, credentials_in, real_credentials_in
 from evalgate.settings import Settings
 from evalgate.suite.model import Suite
 
@@ -59,8 +59,9 @@ async def set_up(
     if not (settings.dry_run or settings.cache == "only"):
         await provider.check(settings.judge_model)
     claude = find_claude(settings.claude)
-    credentials = credentials_in(environ, provider.secrets)
-    secrets = Secrets([*credentials, *sensitive_values(suite.plugins, settings)])
+    credentials = Secrets(real_credentials_in(environ, provider.secrets))
+    sensitive = sensitive_values(suite.plugins, settings)
+    secrets = Secrets([*credentials_in(environ, provider.secrets), *sensitive])
     cache_dir = (settings.cache_dir or platformdirs.user_cache_path("evalgate")).resolve()
     reads, writes = settings.cache in ("use", "only"), settings.cache != "off" and not settings.dry_run
     budget = Budget(settings.max_cost_usd, settings.shard[1] if settings.shard else 1)
@@ -77,11 +78,19 @@ async def set_up(
             provider=provider,
             gateway=Gateway(provider, None if settings.cache == "only" else relay, stop),
             budget=budget,
-            store=Store(cache_dir, reads=reads, writes=writes, days=settings.cache_days, secrets=secrets),
+            store=Store(
+                cache_dir,
+                reads=reads,
+                writes=writes,
+                days=settings.cache_days,
+                secrets=credentials,
+                masked=Secrets(sensitive),
+            ),
             secrets=secrets,
+            credentials=credentials,
             sandbox=ProcessSandbox(scratch, claude, environ, private),
-            files=SuiteFiles(suite.root, scratch, Secrets(credentials)),
+            files=SuiteFiles(suite, scratch, credentials),
             machine=Machine(own_capacity(), budget),
             started_at=int(time.time()),
         )
-        yield Setup(claude, scratch, prices, passed_through(environ, Secrets(credentials)), services)
+        yield Setup(claude, scratch, prices, passed_through(environ, credentials), services)

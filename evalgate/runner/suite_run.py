@@ -75,7 +75,7 @@ class SuiteRun:
 
     async def _prepare(self, setup: Setup) -> Prepared | None:
         """None if a signal came first."""
-        provider, secrets = self._provider, setup.services.secrets
+        provider, secrets = self._provider, setup.services.credentials
         # A company gateway may choose the provider by a header.
         routing = sorted(item for item in custom_headers(self._environ).items() if secrets.redact(item[1]) == item[1])
         origin = digest(provider.name, provider.base_url, routing, self._document.claude_version)
@@ -87,7 +87,7 @@ class SuiteRun:
             return None
         prepared = preparing.result()
         self._document.suite.sandbox = prepared.services.sandbox.name
-        self.add_problems(prepared.problems)
+        self.add_problems([*prepared.problems, *prepared.services.files.warnings()])
         return prepared
 
     async def _run_jobs(self, prepared: Prepared, setup: Setup, folder: Path, base: ResultDocument | None) -> None:
@@ -116,6 +116,7 @@ class SuiteRun:
             await self._confirm(scheduler, prepared, cases, base)
         finally:
             grading.close()
+            runner.close()
             await judge.close()
             await services.sandbox.close(hurry=document.signal is not None)
         document.cost_usd = services.budget.spent

@@ -5,37 +5,48 @@ import tarfile
 import threading
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import IO
 
+from evalgate.suite.filesets import Folder, Item, Link
 
-def pack(contents: Mapping[str, str | Path], folders: Iterable[str] = ()) -> bytes:
-    """Each file is given by its text, or by the file to copy."""
+
+def pack(contents: Mapping[str, str | Item], folders: Iterable[str] = ()) -> bytes:
+    """A string is a file's text."""
     packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w") as archive:
-        for name in folders:
-            folder = _member(name, 0o755)
-            folder.type = tarfile.DIRTYPE
-            archive.addfile(folder)
-        for name, source in contents.items():
-            data = source.encode(errors="surrogateescape") if isinstance(source, str) else source.read_bytes()
-            member = _member(name, 0o644 if isinstance(source, str) else shared_mode(source))
-            member.size = len(data)
-            archive.addfile(member, io.BytesIO(data))
+    pack_into(packed, {**dict.fromkeys(folders, Folder()), **contents})
     return packed.getvalue()
+
+
+def pack_into(file: IO[bytes], contents: Mapping[str, str | Item]) -> None:
+    with tarfile.open(fileobj=file, mode="w") as archive:
+        for name, source in contents.items():
+            # People delete files while a suite runs.
+            with suppress(FileNotFoundError):
+                _add(archive, name, source)
+
+
+def _add(archive: tarfile.TarFile, name: str, source: str | Item) -> None:
+    member, data = tarfile.TarInfo(name), b""
+    member.mtime, member.mode = int(time.time()) - 1, 0o755
+    match source:
+        case Folder():
+            member.type = tarfile.DIRTYPE
+        case Link():
+            member.type, member.linkname = tarfile.SYMTYPE, source.target
+        case Path():
+            member.mode, data = shared_mode(source), source.read_bytes()
+        case str():
+            member.mode, data = 0o644, source.encode(errors="surrogateescape")
+    member.size = len(data)
+    archive.addfile(member, io.BytesIO(data))
 
 
 def shared_mode(path: Path) -> int:
     """The mode for a copy that another user must be able to read."""
     return 0o755 if path.stat().st_mode & 0o100 else 0o644
-
-
-def _member(name: str, mode: int) -> tarfile.TarInfo:
-    member = tarfile.TarInfo(name)
-    member.mode = mode
-    member.mtime = int(time.time()) - 1
-    return member
 
 
 class Archive:

@@ -1,10 +1,12 @@
 """A finished workspace. It stays an archive, and links are followed only within it, so no path can lead outside."""
 
+import copy
 import os
 import posixpath
 import tarfile
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -24,15 +26,26 @@ class TooLarge(Exception):
 
 
 class Workspace:
+    """The files that a run left, as they are. Whatever goes into an output is read through `redacted`."""
+
     def __init__(self, archive: IO[bytes], root: str, secrets: Secrets) -> None:
         self.created: Sequence[str] = ()
         self.root = root
         self.archive = Archive(archive)
         self._secrets = secrets
+        self._hidden = Secrets()
         members = self.archive.members(MOST_FILES + 1)
         if len(members) > MOST_FILES:
             raise TooLarge(f"the workspace holds more than {MOST_FILES:,} files")
         self._members = {_readable(member.name): member for member in members}
+
+    def redacted(self) -> "Workspace":
+        """A view of the same archive, with no secret in names or contents."""
+        view = copy.copy(self)
+        view._hidden = self._secrets
+        view._members = {self._secrets.redact(name): member for name, member in self._members.items()}
+        view.created = [self._secrets.redact(name) for name in self.created]
+        return view
 
     def files(self) -> list[str]:
         """All but folders and the insides of git repositories."""
@@ -48,17 +61,18 @@ class Workspace:
         if member.size > _LARGEST_GRADED_FILE:
             raise Unreadable(f"{path} is larger than 10 MB")
         data = self.archive.content(member)
-        if self._secrets.found_in(data):
-            return self._secrets.redact(data.decode(errors="replace")).encode()
+        if self._hidden.found_in(data):
+            return self._hidden.redact(data.decode(errors="replace")).encode()
         return data
 
-    def copy_to(self, folder: Path) -> None:
-        """Writes what graders could read, as plain files."""
+    def contents(self) -> Iterator[tuple[str, bytes]]:
+        """Each file that graders could read."""
         for name in self.files():
-            try:
-                data = self.read(name)
-            except Unreadable:
-                continue
+            with suppress(Unreadable):
+                yield name, self.read(name)
+
+    def copy_to(self, folder: Path) -> None:
+        for name, data in self.contents():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
 
@@ -108,5 +122,5 @@ async def collect(box: Box, before: Collection[str], secrets: Secrets) -> Worksp
         workspace = Workspace(archive, str(box.layout.workspace), secrets)
     except tarfile.TarError as error:
         raise SandboxFailed(f"The workspace could not be collected: {finished.output}") from error
-    workspace.created = [secrets.redact(name) for name in workspace.files() if name not in before]
+    workspace.created = [name for name in workspace.files() if name not in before]
     return workspace

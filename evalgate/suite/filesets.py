@@ -1,212 +1,263 @@
-"""The files that a sandbox may get: a plugin without its suite and secrets, and a suite's fixtures."""
+"""Lists what a sandbox gets of a plugin or a suite: files, links and empty folders, and what is left out."""
 
-import fnmatch
 import os
-import re
-import stat
+import posixpath
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from evalgate.errors import UserError
+from evalgate.secrets import Secrets
 from evalgate.suite import layout, limits
-from evalgate.suite.files import Entries, entries_of, readable_entries, real
-from evalgate.suite.model import Plugin
+from evalgate.suite.exclusions import CREDENTIAL, RESULT, UNREMARKABLE, Exclusions, Reason
+from evalgate.suite.files import entries_of, real
+from evalgate.suite.model import Plugin, Suite
+from evalgate.suite.targets import link_boundary
 
-_CREDENTIALS = """
-    gha-creds-*.json gha-kubeconfig-* kubeconfig application_default_credentials.json .credentials.json
-    .git-credentials .netrc _netrc .npmrc .yarnrc.yml .pypirc .dockercfg .vault-token .terraformrc .boto .s3cfg .pgpass
-    id_rsa id_dsa id_ecdsa id_ed25519 .aws .azure .gcloud .docker .kube .ssh .gnupg .oci
-"""
-_CLUTTER = ".git .hg .svn __pycache__ *.pyc .pytest_cache .mypy_cache .ruff_cache .hypothesis .tox .nox .DS_Store"
-_NEVER = re.compile("|".join(map(fnmatch.translate, (_CREDENTIALS + _CLUTTER).split())), re.IGNORECASE)
-_NEVER_BELOW = ("/.config/gcloud", "/.config/gh", "/.claude/settings.local.json", "/.claude/worktrees")
-_DOTENV = re.compile(r"(?!.*\.(example|sample|template|dist)$)\.env(rc|\..*)?", re.IGNORECASE)
+# In a plugin's copy, it holds what links lead to outside the plugin, laid out as in the repository.
+LINKED_FOLDER = ".evalgate-linked"
+# These load nothing from beside themselves.
+_DOCUMENTS = ("", ".md", ".txt", ".json", ".yaml", ".yml", ".csv", ".pdf", ".png", ".jpg", ".svg")
+_PACKAGE_SIGNS = ("package.json", "pyproject.toml", layout.MANIFEST)
 
-_Zone = Literal["group", "case", "fixture"]
-
-
-def plugin_files(plugin: Plugin) -> list[tuple[str, Path]]:
-    """Each file's name in the copy, and the real file, sorted. Raises UserError past the limits."""
-    listing = _PluginListing(plugin)
-    found = listing.list(plugin.path)
-    # A link in a suite can make any file a case's definition, wherever the walk met that file.
-    linked = (_linked_definitions(suite, plugin.path, listing.boundary) for suite in listing.suites)
-    hidden = tuple(f"{path}/" for paths in linked for path in paths)
-    return [(name, Path(file)) for name, file in found if not f"{file}/".startswith(hidden)]
+_BROKEN = Reason("it is a link that leads nowhere", "Correct the link, or remove it.")
+_TOO_FAR = Reason(
+    "it is a link that leads outside the plugin's marketplace or repository", "Move its target inside, or copy it."
+)
+_UPWARDS = Reason("it is a link to a folder that holds it", "Link to the files that are needed.")
+_UNREADABLE = Reason("it cannot be read", "Check its permissions.")
+_TOO_LARGE = Reason(
+    "it is too large to copy along with the link's target inside it",
+    "If the target needs what lies beside it, give both a smaller folder.",
+)
 
 
-def fixture_files(folder: Path, root: Path) -> list[tuple[str, Path]]:
-    """The same for a folder of a suite, without the cases' definitions."""
-    return [(name, Path(file)) for name, file in _FixtureListing(root).list(real(folder))]
+@dataclass(frozen=True)
+class Link:
+    """A symbolic link in a copy. Its target is relative, and never leaves the copy."""
+
+    target: str
 
 
-class _Listing:
+@dataclass(frozen=True)
+class Folder:
+    """A folder in a copy."""
+
+
+# A path is the file to copy.
+Item = Path | Link | Folder
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A copy of the folder `top`."""
+
+    top: Path
+    # By name in the copy, each folder before its contents.
+    items: dict[str, Item] = field(default_factory=dict)
+    # What an author might miss.
+    left_out: dict[Path, Reason] = field(default_factory=dict)
+
+
+class _TooLarge(UserError):
+    pass
+
+
+def plugin_files(plugin: Plugin, credentials: Secrets, *, installed: bool = False) -> Listing:
+    """The plugin without its suite. Raises UserError past the limits."""
+    rules = Exclusions(
+        plugin.boundary or plugin.path,
+        suites=plugin.eval_dirs,
+        outputs=plugin.withheld,
+        with_fixtures=False,
+        credentials=credentials,
+        installed=installed,
+    )
+    return _Walk(plugin.path, rules, outside="link").listing()
+
+
+def fixture_rules(suite: Suite, credentials: Secrets) -> Exclusions:
+    """For copies of any of a suite's folders."""
+    return Exclusions(
+        link_boundary(suite.root, suite.root),
+        suites={case.eval_dir for case in suite.cases} | {path for each in suite.plugins for path in each.eval_dirs},
+        outputs={suite.results_dir, *(path for plugin in suite.plugins for path in plugin.withheld)},
+        with_fixtures=True,
+        credentials=credentials,
+        installed=suite.installed,
+    )
+
+
+def fixture_files(folder: Path, rules: Exclusions) -> Listing:
+    """A link that leaves the folder becomes a copy, since a run may read nothing outside it."""
+    return _Walk(real(folder), rules, outside="copy").listing()
+
+
+def scaffold_files(root: Path, rules: Exclusions) -> Listing:
+    """The marketplace or repository around a suite's root, or the root alone if that is too large."""
+    if rules.boundary != root:
+        with suppress(_TooLarge):
+            _Walk(rules.boundary, rules, outside="copy").check_size(rules.boundary, apart_from=root)
+            root = rules.boundary
+    return _Walk(root, rules, outside="copy", unasked=True).listing()
+
+
+class _Walk:
     """Works on strings, since making a Path of every entry takes longer than the walk itself."""
 
-    def __init__(self, boundary: Path) -> None:
-        self.boundary = boundary
-        self.entries = self.bytes = 0
+    def __init__(
+        self, top: Path, rules: Exclusions, *, outside: Literal["link", "copy"], unasked: bool = False
+    ) -> None:
+        self._top, self._rules, self._outside, self._unasked = top, rules, outside, unasked
+        # By real path, the name in the copy and what is there.
+        self._found: dict[str, tuple[str, Item]] = {str(top): (".", Folder())}
+        self._links: deque[tuple[str, str]] = deque()
+        self._left_out: dict[str, Reason] = {}
+        self._bytes = 0
 
-    def left_out(self, folder: str, entries: Entries) -> set[str]:
-        """The names in a folder that this kind of listing keeps back."""
-        raise NotImplementedError
+    def listing(self) -> Listing:
+        self._rules.reason_on_the_way(self._top, self._top)
+        self._add_contents(str(self._top), "", unasked=self._unasked)
+        kept = []
+        while self._links:
+            path, name = self._links.popleft()
+            if self._follow(path, name):
+                kept.append((path, name))
+        # The walk may have passed a file before it met the suite that links to it.
+        late = tuple(f"{path}/" for path in self._found if self._rules.is_suites_own(path) and path != str(self._top))
+        self._found = {path: found for path, found in self._found.items() if not f"{path}/".startswith(late)}
+        items = {name: item for name, item in self._found.values() if name != "."}
+        names = {*items, *(name for _, name in kept)}
+        items |= {name: link for path, name in kept if (link := self._link(path, name, names))}
+        named = {Path(path): reason for path, reason in self._left_out.items() if reason not in UNREMARKABLE}
+        return Listing(self._top, dict(sorted(items.items())), named)
 
-    def list(self, folder: Path) -> list[tuple[str, str]]:
-        self.top = folder
-        return sorted(self._walk("", (str(folder),), entries_of(folder)))
+    def check_size(self, folder: Path, apart_from: Path) -> None:
+        """Raises _TooLarge for a folder that is too large to come along unasked."""
+        pending, count, size = [str(folder)], 0, 0
+        while pending:
+            for entry, kind, reason in self._entries(pending.pop()):
+                if not reason and entry.path != str(apart_from):
+                    count, size = count + 1, size + entry.stat(follow_symlinks=False).st_size
+                    pending += [entry.path] if kind == "folder" else []
+            if count > limits.SURROUNDING_ENTRIES or size > limits.SURROUNDING_BYTES:
+                raise _TooLarge(f"{folder} is too large.")
 
-    def _walk(self, prefix: str, trail: tuple[str, ...], entries: Entries) -> Iterator[tuple[str, str]]:
-        left_out = self.left_out(trail[-1], entries)
-        for name, entry in entries.items():
-            if name in left_out or _is_never_copied(entry.path, name):
+    def _entries(self, folder: str) -> Iterator[tuple[os.DirEntry[str], str, Reason | None]]:
+        entries = entries_of(folder)
+        self._rules.enter(folder, entries)
+        for entry in entries.values():
+            kind: Literal["file", "folder", "link"]
+            kind = "link" if entry.is_symlink() else "folder" if entry.is_dir() else "file"
+            if kind == "link" or os.access(entry.path, os.R_OK):
+                if kind != "file" or entry.is_file():
+                    yield entry, kind, self._rules.reason(entry.path, kind)
+            else:
+                yield entry, kind, _UNREADABLE
+
+    def _add_contents(self, folder: str, prefix: str, *, unasked: bool) -> None:
+        """`unasked` files are left out if they hold a credential. Others make evalgate refuse to start."""
+        before, reasons = len(self._found) + len(self._links), set()
+        for entry, kind, reason in self._entries(folder):
+            if found := self._found.get(entry.path):
+                # Another link has brought it along already, perhaps under another name.
+                if found[0] not in (".", prefix + entry.name):
+                    self._links.append((entry.path, prefix + entry.name))
                 continue
-            path = self._target(entry, trail) if entry.is_symlink() else entry.path
-            if path is None:
-                continue
-            status = entry.stat()
-            if stat.S_ISREG(status.st_mode):
-                self._count(prefix + name, status.st_size, len(trail))
-                yield prefix + name, path
-            elif stat.S_ISDIR(status.st_mode) and not layout.is_virtualenv(inner := readable_entries(path)):
-                self._count(prefix + name, 0, len(trail))
-                yield from self._walk(f"{prefix}{name}/", (*trail, path), inner)
+            if not reason and unasked and kind == "file":
+                reason = CREDENTIAL if self._rules.credentials.found_in(Path(entry).read_bytes()) else None
+            if reason:
+                self._left_out[entry.path] = reason
+                reasons.add(reason)
+            elif kind == "link":
+                self._links.append((entry.path, prefix + entry.name))
+            else:
+                self._add(entry, prefix + entry.name, unasked=unasked)
+        # A folder that exists only for results must not make the second run's plugin differ from the first's.
+        is_empty = len(self._found) + len(self._links) == before
+        if is_empty and prefix and (RESULT in reasons or self._rules.holds_outputs(folder)):
+            del self._found[folder]
 
-    def _target(self, link: os.DirEntry[str], trail: tuple[str, ...]) -> str | None:
-        """Where a link leads, unless that is outside, back up the trail, or to something that is kept back."""
-        target = real(link.path)
-        if not target.is_relative_to(self.boundary) or not target.exists():
-            return None
-        if any(Path(folder).is_relative_to(target) for folder in trail):
-            return None
-        for step in (target, *target.parents):
-            if self.top.is_relative_to(step):
-                break
-            if _is_never_copied(str(step), step.name) or (step / "pyvenv.cfg").exists() or self.keeps_back(step):
-                return None
-        return str(target)
-
-    def keeps_back(self, path: Path) -> bool:
-        return path.name in self.left_out(str(path.parent), entries_of(path.parent))
-
-    def _count(self, name: str, size: int, depth: int) -> None:
-        self.entries += 1
-        self.bytes += size
-        if self.entries > limits.COPY_ENTRIES or self.bytes > limits.COPY_BYTES or depth > limits.FOLDER_DEPTH:
-            raise UserError(
-                f"{self.top} is too large to copy into a sandbox: at {name} it passes the limit of "
+    def _add(self, source: os.DirEntry[str] | Path, name: str, *, unasked: bool) -> None:
+        path, is_folder = os.fspath(source), source.is_dir()
+        self._found[path] = name, Folder() if is_folder else Path(path)
+        self._bytes += 0 if is_folder else source.stat().st_size
+        count = len(self._found) + len(self._links)
+        if count > limits.COPY_ENTRIES or self._bytes > limits.COPY_BYTES or name.count("/") >= limits.FOLDER_DEPTH:
+            raise _TooLarge(
+                f"{self._top} is too large to copy into a sandbox: at {name} it passes the limit of "
                 f"{limits.COPY_ENTRIES:,} files, {limits.COPY_BYTES // limits.MEGABYTE:,} MB or {limits.FOLDER_DEPTH} "
                 "levels. Give the plugin a folder of its own, or remove build output first."
             )
+        if is_folder:
+            self._add_contents(path, f"{name}/", unasked=unasked)
 
-
-def _is_never_copied(path: str, name: str) -> bool:
-    return bool(_NEVER.match(name)) or path.endswith(_NEVER_BELOW)
-
-
-def _dotenvs(entries: Entries) -> set[str]:
-    return {name for name in entries if name[0] == "." and _DOTENV.fullmatch(name)}
-
-
-class _PluginListing(_Listing):
-    def __init__(self, plugin: Plugin) -> None:
-        super().__init__(plugin.boundary or plugin.path)
-        self.suites: set[Path] = set()
-        # By parent folder. It grows as the walk meets nested plugins.
-        self._withheld: dict[str, set[str]] = {}
-        self._suite_names = {layout.DEFAULT_EVAL_DIR, *(path.name for path in plugin.eval_dirs)}
-        self._cache: dict[str, set[str]] = {}
-        for path in plugin.withheld:
-            self._withhold(path)
-        for path in plugin.eval_dirs:
-            self._withhold_suite(path)
-
-    def _withhold(self, path: Path) -> None:
-        self._withheld.setdefault(str(path.parent), set()).add(path.name)
-
-    def _withhold_suite(self, path: Path) -> None:
-        self._withhold(path)
-        if real(path).is_relative_to(self.boundary):
-            self.suites.add(real(path))
-
-    def left_out(self, folder: str, entries: Entries) -> set[str]:
-        if layout.may_be_plugin(entries) and layout.is_plugin(Path(folder)):
-            self._withhold_suite(Path(folder, layout.eval_dir_name(Path(folder), self.boundary)))
-        for name in self._suite_names & entries.keys():
-            # Elsewhere, a folder of that name may be ordinary source code.
-            path = Path(folder, name)
-            if real(path) not in self.suites and real(path).is_relative_to(self.boundary) and layout.holds_cases(path):
-                self._withhold_suite(path)
-        return self._withheld.get(folder, set()) | _dotenvs(entries)
-
-    def keeps_back(self, path: Path) -> bool:
-        # A manifest further up may name this folder as its suite.
-        for parent in reversed(path.parents):
-            if parent.is_relative_to(self.boundary) and str(parent) not in self._cache:
-                self._cache[str(parent)] = self.left_out(str(parent), entries_of(parent))
-        return path.name in self._cache[str(path.parent)]
-
-
-def _linked_definitions(suite: Path, plugin: Path, boundary: Path) -> Iterator[Path]:
-    """The suite's real folder, and the cases, graders and mocks that it links to."""
-    pending, seen = [suite], set()
-    while pending:
-        folder = pending.pop()
-        if folder in seen or plugin.is_relative_to(folder):
-            continue
-        seen.add(folder)
-        yield folder
-        for link in _links_below(folder):
-            target = real(link)
-            if target.is_relative_to(boundary) and not target.is_relative_to(suite) and _defines(link, folder):
-                pending.append(target)
-
-
-def _defines(link: Path, folder: Path) -> bool:
-    """A link to a fixture does not, and what it leads to stays part of the plugin."""
-    parts = set(link.relative_to(folder.parent).parts)
-    if link.name in (layout.PROMPT_FILE, layout.CASE_FILE) or (
-        {"graders", "mocks"} & parts and "fixtures" not in parts
-    ):
+    def _follow(self, link: str, name: str) -> bool:
+        """Adds what the link leads to. True if the link itself stays."""
+        target = real(link)
+        if str(target) in self._found:
+            return True
+        if reason := self._obstacle(target):
+            self._left_out[link] = reason
+            # It is just as broken where its author has it, and something may yet create its target.
+            return reason is _BROKEN and target.is_relative_to(self._top) and not target.is_symlink()
+        if target.is_relative_to(self._top):
+            return True
+        if self._outside == "copy":
+            self._add(target, name, unasked=self._unasked)
+            return False
+        source = self._surroundings(target)
+        linked_name = f"{LINKED_FOLDER}/{source.relative_to(self._rules.boundary)}"
+        self._add(source, posixpath.normpath(linked_name), unasked=source != target)
         return True
-    return link.is_dir() and layout.holds_cases(link)
+
+    def _obstacle(self, target: Path) -> Reason | None:
+        if not target.is_relative_to(self._rules.boundary):
+            return _TOO_FAR
+        if not os.access(target, os.R_OK) or not (target.is_file() or target.is_dir()):
+            return _BROKEN
+        if self._top.is_relative_to(target):
+            return _UPWARDS
+        if reason := self._rules.reason_on_the_way(target, self._top):
+            return _leads_to(reason)
+        return None
+
+    def _surroundings(self, target: Path) -> Path:
+        """What a script there may load: its package, or else all of its branch of the repository."""
+        if target.is_file() and target.suffix.lower() in _DOCUMENTS and not os.access(target, os.X_OK):
+            return target
+        branch = [folder for folder in (target, *target.parents) if not self._top.is_relative_to(folder)]
+        packages = [folder for folder in branch if any((folder / sign).exists() for sign in _PACKAGE_SIGNS)]
+        nearest = target if target.is_dir() else target.parent
+        widest = packages[0] if packages else branch[-1] if branch[-1].is_dir() else nearest
+        for folder in dict.fromkeys((widest, nearest)):
+            try:
+                if folder != target:
+                    self.check_size(folder, apart_from=self._top)
+                return folder
+            except _TooLarge:
+                self._left_out[str(folder)] = _TOO_LARGE
+        return target
+
+    def _link(self, link: str, name: str, names: set[str]) -> Link | None:
+        target, folder = real(link), posixpath.dirname(name)
+        if str(target) in self._found:
+            wanted = self._found[str(target)][0]
+        elif self._left_out.get(link) is _BROKEN:
+            wanted = target.relative_to(self._top).as_posix()
+        else:
+            self._left_out[link] = _leads_to(self._left_out.get(str(target), UNREMARKABLE[1]))
+            return None
+        # A link to another link of the copy stays one.
+        written = str(Path(link).readlink()) if Path(link).is_symlink() else name
+        step = posixpath.normpath(posixpath.join(folder, written))
+        if step in names and real(self._top / step) == target and not step.startswith(LINKED_FOLDER):
+            wanted = step
+        return Link(posixpath.relpath(f"/{wanted}", f"/{folder}"))
 
 
-def _links_below(folder: Path) -> Iterator[Path]:
-    pending = [str(folder)]
-    while pending:
-        for name, entry in readable_entries(pending.pop()).items():
-            if entry.is_symlink():
-                yield Path(entry)
-            elif entry.is_dir() and name not in layout.NEVER_CASES:
-                pending.append(entry.path)
-
-
-class _FixtureListing(_Listing):
-    def __init__(self, root: Path) -> None:
-        super().__init__(real(root))
-        self._zones: dict[Path, _Zone] = {}
-
-    def left_out(self, folder: str, entries: Entries) -> set[str]:
-        zone = self._zone(Path(folder))
-        if zone == "fixture":
-            return set()
-        definitions = {"graders", "mocks", *(entry.name for entry in layout.case_files(entries).values())}
-        if zone == "case":
-            return definitions
-        return definitions | {"results", layout.RULES_FILE, "evalgate.yml"} | _dotenvs(entries)
-
-    def _zone(self, folder: Path) -> _Zone:
-        """Below a case, a `mocks` folder or a prompt.md is just a fixture."""
-        if folder not in self._zones:
-            inside = folder != self.boundary and folder.is_relative_to(self.boundary)
-            if inside and self._zone(folder.parent) != "group":
-                self._zones[folder] = "fixture"
-            else:
-                self._zones[folder] = "case" if self._is_case(folder) else "group"
-        return self._zones[folder]
-
-    def _is_case(self, folder: Path) -> bool:
-        """A prompt.md above the suite must not turn the suite into fixtures."""
-        entries = entries_of(folder)
-        return layout.is_case(entries) and ("graders" in entries or layout.CASE_FILE in layout.case_files(entries))
+def _leads_to(reason: Reason) -> Reason:
+    return Reason(f"it is a link, and its target is left out because {reason.cause}", reason.fix)

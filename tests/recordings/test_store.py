@@ -2,6 +2,7 @@ import random
 import time
 
 import pytest
+import zstandard
 
 from evalgate.recordings.digests import digest
 from evalgate.recordings.store import Entry, Store
@@ -51,3 +52,23 @@ def test_an_entry_that_holds_a_secret_is_not_stored(store, tmp_path):
     store.put(digest(1), Entry({"text": 'it is a "secret"'}))
     store.put(digest(2), Entry({}, [b'a "secret"']))
     assert list(tmp_path.iterdir()) == []
+
+
+def test_workspaces_are_pruned_before_older_turns_and_answers(store):
+    for number in range(5):
+        store.put(digest("turn", number), Entry({}, [random.Random(number).randbytes(9000)], time.time() - DAY))
+        store.put(digest("run", number), Entry({}, [random.Random(number).randbytes(400_000)], derived=True))
+    store.prune(1)
+    assert [sum(store.has(digest(kind, number)) for number in range(5)) for kind in ("turn", "run")] == [5, 2]
+
+
+def test_a_masked_value_is_not_on_disk_and_comes_back_only_to_who_has_it(tmp_path):
+    def store(*values):
+        return Store(tmp_path, reads=True, writes=True, days=7, secrets=Secrets(), masked=Secrets(values))
+
+    store("hunter2-hunter2").put(digest(1), Entry({"text": "a hunter2-hunter2"}, [b"hunter2-hunter2", b"b"]))
+    (path,) = tmp_path.glob("*/*")
+    assert b"hunter2" not in zstandard.decompress(path.read_bytes())
+    entry = store("hunter2-hunter2").get(digest(1))
+    assert (entry.value, entry.attachments) == ({"text": "a hunter2-hunter2"}, [b"hunter2-hunter2", b"b"])
+    assert store("another-value").get(digest(1)) is None

@@ -123,3 +123,20 @@ def test_web_fetch_goes_out_through_the_operators_proxy_for_its_granted_domain_a
     evalgate.run(*flags, HTTPS_PROXY=f"http://{proxy.host}")
     assert set(proxy.tunnels) == {"docs.example.com:443"}
     assert "denied" in api.requests[-1].tool_results[-1]
+
+
+def test_a_password_that_is_an_ordinary_word_changes_no_verdict_and_reaches_no_output(evalgate, api):
+    word = "mysecretpassword"
+    in_file = {"name": "file", "type": "regex", "pattern": "mysecret", "target": {"source": "file", "path": "note"}}
+    by_command = {"name": "command", "type": "command", "run": 'grep mysecret note "$EVAL_REPLY"'}
+    evalgate.write(
+        case("one", {"name": "reply", "type": "regex", "pattern": "=mysecret"}, in_file, by_command),
+        {"README.md": word, "evals/mocks/db/login.md": "---\ntype: agent\nexpect:\n  as: /^mysecret/\n---\nPlay."},
+    )
+    calls = ToolUse("Write", {"file_path": "note", "content": word}), ToolUse("mcp__db__login", {"as": word})
+    api.script = steps(*map(Reply, calls), last=f"POSTGRES_PASSWORD={word}")
+    for source in ("live", "reused"):
+        result = evalgate.run("--scaffold", "--keep-temp", "--allow-tools", "Write", POSTGRES_PASSWORD=word)
+        assert (result.code, result.runs[0]["source"]) == (0, source)
+        assert (result.folder / "mock-recordings/ADOPT.txt").exists()
+        assert [place for place in evalgate.leaks(word, result) if "cache" not in str(place)] == []

@@ -150,13 +150,14 @@ def test_real_servers_start_only_when_allowed(evalgate, api, flags, answers, req
 def test_user_config_is_set_and_sensitive_values_are_kept_out_of_results(evalgate, api):
     option = {"type": "string", "title": "t", "description": "d"}
     manifest = {"name": "demo", "userConfig": {"region": option, "token": option | {"sensitive": True}}}
-    evalgate.write(case(), {".claude-plugin/plugin.json": manifest}, hook("env | grep CLAUDE_PLUGIN_OPTION"))
+    grader = {"name": "has-it", "type": "regex", "pattern": "token is hunt"}
+    evalgate.write(case("one", grader), {".claude-plugin/plugin.json": manifest}, hook("env | grep _PLUGIN_OPTION"))
     api.script = steps(last="ok, the token is hunter2-hunter2")
     result = evalgate.run("--user-config", "region=eu west", "--user-config", "demo.token=hunter2-hunter2")
     assert "CLAUDE_PLUGIN_OPTION_REGION=eu west" in api.requests[0].text
     assert "CLAUDE_PLUGIN_OPTION_TOKEN=hunter2-hunter2" in api.requests[0].text
     assert "[redacted]" in (result.folder / result.runs[0]["tracePath"]).read_text()
-    assert evalgate.leaks("hunter2", result) == []
+    assert (result.code, evalgate.leaks("hunter2", result)) == (0, [])
     assert "Did you mean region?" in evalgate.run("--user-config", "regoin=eu").stderr
     assert "8 characters" in evalgate.run("--user-config", "token=test").stderr
 
@@ -186,3 +187,20 @@ def test_a_judge_alias_means_what_claude_code_takes_it_for(evalgate, api):
     api.script = steps()
     assert evalgate.run(EVALGATE_JUDGE_MODEL="").code == 0
     assert api.requests[-1].model.startswith("claude-haiku-")
+
+
+def test_links_work_in_the_sandbox_and_what_is_withheld_is_named_on_reuse_too(evalgate, api, docker_engine):
+    evalgate.write(
+        case(context={"add_dirs": ["notes"]}),
+        {"tool/bin/cli": 'cat "$(dirname "$(readlink -f "$0")")/../lib"', "tool/lib": "from-lib", ".env": "A=1"},
+        {"evals/one/notes/real": ""},
+        hook('bash "$CLAUDE_PLUGIN_ROOT/cli"; readlink /sandbox/inputs/notes/alias; ls -d /sandbox/inputs/notes/*/'),
+    )
+    (evalgate.plugin / "cli").symlink_to("tool/bin/cli")
+    (evalgate.plugin / "evals/one/notes/alias").symlink_to("real")
+    (evalgate.plugin / "evals/one/notes/empty").mkdir()
+    for source in ("live", "reused"):
+        result = evalgate.run("--sandbox", "docker")
+        assert result.runs[0]["source"] == source
+        assert "Runs do not get .env" in result.stdout
+    assert "from-libreal\n/sandbox/inputs/notes/empty/" in api.requests[0].text

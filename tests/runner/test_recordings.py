@@ -1,10 +1,18 @@
 """Pay only for what changed, and hide no change."""
 
+import os
+import re
 import shutil
+from dataclasses import replace
+from datetime import date, timedelta
 
+import orjson
 import pytest
+import zstandard
 
+from evalgate.recordings.store import Store
 from evalgate.scripted import Reply, Thinking, ToolUse
+from evalgate.secrets import Secrets
 from tests.support import JUDGED, PASS, SAYS_OK, case, hook, skill, steps
 
 
@@ -114,16 +122,113 @@ def test_runs_with_network_grants_stay_out_of_a_public_cache(evalgate, api):
     assert list(evalgate.cache.glob("*/*")) == []
 
 
-@pytest.mark.parametrize(("command", "source"), [("git log --oneline", "replayed"), ("git log --since=1.hour", "live")])
-def test_scaffolded_commits_replay_unless_their_age_matters(evalgate, api, docker_engine, command, source):
+def edit_recordings(evalgate, field, change):
+    """Changes a field of each entry that has it, to stand for the passing of time."""
+    store = Store(evalgate.cache, reads=True, writes=True, days=7, secrets=Secrets())
+    for path in list(evalgate.cache.glob("*/*")):
+        key = orjson.loads(zstandard.decompress(path.read_bytes()).partition(b"\n")[0])["key"]
+        if field in (entry := store.get(key)).value:
+            store.put(key, replace(entry, value=entry.value | {field: change(entry.value[field])}))
+
+
+def test_commits_that_have_aged_never_reach_a_live_turn(evalgate, api):
+    evalgate.write(
+        case(context={"scaffold_script": "setup.sh"}),
+        {"evals/one/setup.sh": "git init -q; git commit -q --allow-empty -m start"},
+        hook('echo "recent: $(git rev-list --count --si""nce=1.hour HEAD)"'),
+    )
+    assert [sources(evalgate.run("--scaffold")) for _ in range(2)] == [["live"], ["replayed"]]
+    edit_recordings(evalgate, "time", lambda time: time - 2 * 3600)
+    assert sources(evalgate.run("--scaffold")) == ["live"]
+    assert ["recent: 1" in request.text for request in api.requests] == [True, True]
+
+
+def test_an_edit_that_a_scaffold_does_not_read_costs_the_baseline_nothing(evalgate, api, docker_engine):
+    script = 'cp "$(dirname "$0")/$(printf ..)/shared/x" .; git init -q; git add x; git commit -qm start'
     evalgate.write(
         case(context={"scaffold_script": "setup.sh"}, allowed_tools=["Bash"]),
-        {"evals/one/setup.sh": "git init -q; git commit -q --allow-empty -m start"},
+        {"evals/one/setup.sh": script, "evals/shared/x": "first"},
     )
-    api.script = steps(Reply(ToolUse("Bash", {"command": command})))
-    evalgate.run("--sandbox", "docker")
-    evalgate.write({"README.md": "New."})
-    assert sources(evalgate.run("--sandbox", "docker")) == [source]
+    # This output differs every time, so only reusing the whole run is free.
+    api.script = steps(Reply(ToolUse("Bash", {"command": "cat x; date +%N"})))
+    flags = ("--sandbox", "docker", "--ablation", "with-without")
+    evalgate.run(*flags)
+    evalgate.write({"README.md": "New.", "evals/shared/y": "For another case."})
+    assert sources(evalgate.run(*flags)) == ["continued", "reused"]
+    evalgate.write({"evals/shared/x": "second"})
+    assert sources(evalgate.run(*flags)) == ["live", "live"]
+    assert "second" in api.requests[-1].tool_results[0]
+
+
+@pytest.mark.parametrize(("test", "counts"), [("true", 1), ("[ -e ../node_modules/7 ]", 3)])
+def test_a_large_plugin_is_copied_once_for_a_scaffold_that_does_not_need_it(evalgate, api, tmp_path, test, counts):
+    script = f"""
+        workspace=$PWD; cd "$(dirname "$0")"; cd ..
+        [ -e ../node_modules/1 ] && echo >> {tmp_path}/had-everything
+        {test} && cp shared/x "$workspace"; true
+    """
+    seeded = {"name": "seeded", "type": "regex", "pattern": "shared", "target": {"source": "file", "path": "x"}}
+    evalgate.write(
+        case("one", seeded, runs=3, context={"scaffold_script": "setup.sh"}),
+        {"evals/one/setup.sh": script, "evals/shared/x": "shared"},
+        {f"node_modules/{number}": "" for number in range(1001)},
+    )
+    assert evalgate.run("--scaffold").code == 0
+    assert len((tmp_path / "had-everything").read_text()) == counts
+
+
+def write_the_date(request):
+    told = re.search(r"Today's date is ([\d-]+)", request.system_text + request.text)[1]
+    content = told if request.prompt == "Do dated." else "Released on 2020-01-15."
+    write = ToolUse("Write", {"file_path": "note", "content": content})
+    return steps(Reply(ToolUse("Skill", {"skill": "demo:tidy"})), Reply(write))(request)
+
+
+@pytest.mark.parametrize(("edit", "plain"), [({}, "reused"), (skill("tidy", "Edited."), "continued")])
+def test_the_verdict_does_not_change_with_the_calendar(evalgate, api, edit, plain):
+    evalgate.write(
+        case("dated", {"name": "today", "type": "command", "run": 'grep "$(date +%F)" note'}),
+        case("plain", {"name": "fixed", "type": "command", "run": "grep 2020 note"}),
+    )
+    api.script = write_the_date
+    flags = ("--scaffold", "--allow-tools", "Write")
+    assert evalgate.run(*flags, TZ="Etc/GMT+12").code == 0
+    evalgate.write(edit)
+    later = evalgate.run(*flags, TZ="Etc/GMT-14")
+    assert (later.code, sources(later)) == (0, ["live", plain])
+
+
+def test_in_a_container_a_dated_run_is_free_until_a_command_has_to_look_at_it(evalgate, api, docker_engine):
+    grader = {"name": "today", "type": "command", "run": 'grep "$(date +%F)" note'}
+    evalgate.write(case("dated", grader))
+    api.script = write_the_date
+    flags = ("--sandbox", "docker", "--allow-tools", "Write")
+    evalgate.run(*flags)
+
+    def day_before(text):
+        return str(date.fromisoformat(text) - timedelta(1))
+
+    edit_recordings(evalgate, "facts", lambda facts: facts | {"days": list(map(day_before, facts["days"]))})
+    assert sources(evalgate.run(*flags)) == ["reused"]
+    evalgate.write(case("dated", grader | {"run": 'grep -q "$(date +%F)" note'}))
+    edited = evalgate.run(*flags)
+    assert (edited.code, sources(edited)) == (0, ["replayed"])
+
+
+def test_a_run_that_got_a_passing_edit_of_a_mock_fixture_is_not_reused(evalgate, api):
+    evalgate.write(case(), {"evals/mocks/solo/get.md": "{{file:data.txt}}", "evals/mocks/solo/data.txt": "right"})
+    fixture = evalgate.plugin / "evals/mocks/solo/data.txt"
+    before = fixture.stat()
+
+    def editing(request):
+        fixture.write_text("wrong" if request.turn == 0 else "right")
+        os.utime(fixture, ns=(before.st_atime_ns, before.st_mtime_ns))
+        return steps(Reply(ToolUse("mcp__solo__get")))(request)
+
+    api.script = editing
+    evalgate.run()
+    assert sources(evalgate.run()) == ["continued"]
+    assert [request.tool_results[0][:5] for request in api.requests[1:]] == ["wrong", "right"]
 
 
 def test_one_request_warms_the_prompt_cache_for_the_rest(evalgate, api):
