@@ -57,12 +57,13 @@ class Preparation:
         from evalgate.sandbox.container import ContainerSandbox
         from evalgate.sandbox.engine import connect
         from evalgate.sandbox.image import Image
+        from evalgate.sandbox.linux_claude import LinuxClaude
 
         settings, environ = self.setup.services.settings, self.setup.services.environ
         engine = connect(environ)
-        image = Image(engine, settings.image, settings.dockerfile, self.progress.say)
-        in_container = "EVALGATE_IN_CONTAINER" in environ
-        sandbox = ContainerSandbox(self.setup.scratch, self.setup.claude, engine, image, in_container=in_container)
+        image = Image(engine, settings.image, settings.dockerfile, environ, self.progress.say)
+        claude = LinuxClaude(self.setup.claude if settings.claude else None, environ, self.progress.say)
+        sandbox = ContainerSandbox(self.setup.scratch, claude, engine, image)
         sandbox.sweep(sweep())
         return sandbox
 
@@ -90,9 +91,12 @@ class Preparation:
             await sandbox.close(hurry=True)
             raise
         refused = {plugins for plugins, found in loading.items() if _has_error(found)}
+        jobs = [job for job in jobs if job.case.plugins not in refused]
+        if not jobs:
+            await sandbox.close(hurry=False)
         return replace(
             prepared,
-            jobs=[job for job in jobs if job.case.plugins not in refused],
+            jobs=jobs,
             problems=problems + [problem for found in loading.values() for problem in found],
         )
 

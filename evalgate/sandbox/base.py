@@ -27,10 +27,6 @@ class Sandbox(ABC):
     # Changes whenever what runs find in the sandbox does. Building the same recipe again is no change.
     identity: str
 
-    def __init__(self, scratch: Path, claude: Path) -> None:
-        self._scratch = scratch
-        self._claude = claude
-
     @abstractmethod
     async def prepare(self, *, shell: bool) -> None:
         """Gets ready for runs, and checks for free that they can work. Raises SandboxUnavailable."""
@@ -58,10 +54,16 @@ class Sandbox(ABC):
     @asynccontextmanager
     async def open(self, name: str, plugins: Sequence[Path] = ()) -> AsyncIterator[Box]:
         """A fresh sandbox with copies of the plugins. Equal names get equal paths. Raises SandboxFailed."""
-        async with self._launch(name, plugins) as (layout, pipe):
-            box = Box(layout, pipe)
-            try:
-                await box.await_ready()
-                yield box
-            finally:
-                await box.close()
+        async with self._launch(name, plugins) as (layout, pipe), boxed(layout, pipe) as box:
+            yield box
+
+
+@asynccontextmanager
+async def boxed(layout: Layout, pipe: Pipe) -> AsyncIterator[Box]:
+    """The guest at the other end of the pipe, once it is ready for commands."""
+    box = Box(layout, pipe)
+    try:
+        await box.await_ready()
+        yield box
+    finally:
+        await box.close()

@@ -12,6 +12,7 @@ import psutil
 
 # Its channel, and connections to the provider for its subagents and judges.
 _FILES_PER_RUN = 32
+MEMORY_PER_RUN = 350 << 20
 _MEMORY_FILES = (
     ("memory.max", "memory.current", ("active_file", "inactive_file")),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
@@ -37,6 +38,14 @@ def own_capacity(root: Path = Path("/")) -> Capacity:
         return min([psutil.virtual_memory().available, *(free for group in groups for free in _free_memory(group))])
 
     return Capacity(min([visible, *quotas]), free_memory)
+
+
+def engine_capacity(processors: int, memory: int, shares_kernel: bool, open_runs: Callable[[], int]) -> Capacity:
+    """That of a container engine. Containers are outside this process's cgroups, so those do not count."""
+    if shares_kernel:
+        return Capacity(processors, lambda: psutil.virtual_memory().available)
+    # An engine does not tell what it has free. A fifth is left for its own system.
+    return Capacity(processors, lambda: memory * 4 // 5 - open_runs() * MEMORY_PER_RUN)
 
 
 def allow_open_files(runs: int) -> int:

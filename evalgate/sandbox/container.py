@@ -1,186 +1,242 @@
 """A container per run: no root, no capabilities, no network, a read-only image, and limits on all that it can fill."""
 
 import asyncio
-import os
-import shutil
-import socket
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 import docker
-import psutil
 
-from evalgate.sandbox.base import GUEST, Sandbox, SandboxUnavailable
-from evalgate.sandbox.box import Layout, SandboxFailed
-from evalgate.sandbox.capacity import Capacity
+from evalgate.recordings.digests import digest
+from evalgate.sandbox import volumes
+from evalgate.sandbox.base import GUEST, Sandbox, SandboxUnavailable, boxed
+from evalgate.sandbox.box import Box, Layout, SandboxFailed
+from evalgate.sandbox.capacity import Capacity, engine_capacity
 from evalgate.sandbox.channel import Pipe
-from evalgate.sandbox.engine import ENGINE_ERRORS
+from evalgate.sandbox.engine import ENGINE_ERRORS, Engine, reason
 from evalgate.sandbox.image import Image
-from evalgate.tasks import in_thread
+from evalgate.sandbox.linux_claude import LinuxClaude
+from evalgate.tasks import in_thread, together
 from evalgate.text import one_line
 
+T = TypeVar("T")
+
 LABEL = "evalgate.owner"
-_USER = 1000
+_USER = "1000:1000"
 _ROOT = PurePosixPath("/sandbox")
-_CLAUDE = PurePosixPath("/opt/evalgate/claude")
-_MOST_MEMORY = 4 << 30
+_LEAST_MEMORY, _MOST_MEMORY = 1 << 30, 4 << 30
 _MOST_PROCESSES = 1024
-_NEEDS = "python3 -c 'import ctypes' && bash -c true && git --version && tar --version"
+_NEEDS = "It needs glibc, bash, git, tar and python3."
+# A container is started within moments of being created. One that has waited this long belongs to nobody.
+_ABANDONED_SECONDS = 24 * 3600
+# Podman would hand its own proxy to containers, login and all.
+_NO_PROXIES = {case(f"{scheme}_proxy"): "" for scheme in ("http", "https", "ftp") for case in (str.lower, str.upper)}
 
 
 class ContainerSandbox(Sandbox):
+    """Runs each case in a container of its own. It mounts nothing of this machine, so the engine may be anywhere."""
+
     name = "docker"
     contained = True
 
-    def __init__(
-        self, scratch: Path, claude: Path, engine: docker.APIClient, image: Image, *, in_container: bool
-    ) -> None:
-        super().__init__(scratch, claude)
+    def __init__(self, scratch: Path, claude: LinuxClaude, engine: Engine, image: Image) -> None:
         self.identity = f"docker {image.identity}"
+        self._scratch = scratch
+        self._claude = claude
         self._engine = engine
         self._image = image
-        self._in_container = in_container
-        self._memory = min(_MOST_MEMORY, psutil.virtual_memory().total // 3)
+        self._memory = min(_MOST_MEMORY, max(_LEAST_MEMORY, engine.memory // 3))
         self._guest = GUEST.read_text()
-        self._ready: asyncio.Future[None] | None = None
-        self._starting: set[asyncio.Future[socket.socket]] = set()
+        # The container that holds each plugin's volume. Claude Code's is under None.
+        self._holders: dict[Path | None, asyncio.Task[_Holder]] = {}
+        self._holding = AsyncExitStack()
+        self._calls: set[asyncio.Future[Any]] = set()
+        self._open_runs = 0
 
     async def prepare(self, *, shell: bool) -> None:
-        await self._made_ready()
+        try:
+            async with self.open("probe") as box:
+                tools = await box.run(["bash", "-c", "git --version && tar --version"], cwd=_ROOT)
+                claude = await box.run([str(volumes.CLAUDE), "--version"], cwd=_ROOT)
+        except (SandboxFailed, OSError) as error:
+            advice = f"Check the engine, and the image {self._image.tag}. {_NEEDS}"
+            raise SandboxUnavailable(f"Docker cannot run a sandbox here: {error} {advice}") from error
+        if claude.code and self._claude.chosen:
+            raise SandboxUnavailable(
+                f"--claude: {self._claude.chosen} cannot run in a container ({one_line(claude.output)}). It must be "
+                f"Claude Code's native build for Linux on {self._image.architecture}, and not a script that starts "
+                "it. Leave --claude out, or use --sandbox process."
+            )
+        if failed := next((finished for finished in (tools, claude) if finished.code), None):
+            raise SandboxUnavailable(
+                f"The image {self._image.tag} cannot run a case: {one_line(failed.output, 400)}. {_NEEDS}"
+            )
 
     def capacity(self) -> Capacity:
-        info = self._engine.info()
-        return Capacity(info["NCPU"], lambda: min(info["MemTotal"], psutil.virtual_memory().available))
+        engine = self._engine
+        return engine_capacity(engine.processors, engine.memory, engine.shares_kernel, lambda: self._open_runs)
 
     async def close(self, *, hurry: bool) -> None:
-        if self._ready is not None:
-            with suppress(TimeoutError, *ENGINE_ERRORS):
-                await asyncio.wait_for(self._drain(), 1 if hurry else 30)
+        if not self._holders:
+            return
+        for holder in self._holders.values():
+            holder.cancel()
+        await asyncio.gather(*self._holders.values(), return_exceptions=True)
+        self._holders.clear()
+        await self._holding.aclose()
+        with suppress(*ENGINE_ERRORS):
+            async with asyncio.timeout(1 if hurry else 30):
+                await asyncio.gather(*self._calls, return_exceptions=True)
+                await in_thread(self._await_removal)
 
     def sweep(self, owners: Sequence[str]) -> None:
-        """Removes the containers of evalgate processes that were killed."""
+        """Removes the containers of evalgate processes that were killed, on this machine or long ago on another."""
         with suppress(*ENGINE_ERRORS):
-            for owner in owners:
-                for container in self._containers_of(owner):
-                    self._engine.remove_container(container["Id"], force=True, v=True)
+            for container in self._engine.api.containers(all=True, filters={"label": LABEL}):
+                abandoned = container["State"] != "running" and container["Created"] < time.time() - _ABANDONED_SECONDS
+                if abandoned or container["Labels"][LABEL] in owners:
+                    self._remove(container["Id"])
 
     @asynccontextmanager
     async def _launch(self, name: str, plugins: Sequence[Path]) -> AsyncIterator[tuple[Layout, Pipe]]:
-        await self._made_ready()
-        inside = tuple(PurePosixPath("/plugins", plugin.name) for plugin in plugins)
-        starting = in_thread(partial(self._start_guest, dict(zip(map(str, inside), plugins, strict=True))))
-        self._starting.add(starting)
-        starting.add_done_callback(self._starting.discard)
+        holders = [await self._holder(None), *await together(map(self._holder, plugins))]
+        writable = f"exec,nosuid,nodev,mode=1777,size={self._memory // 2}"
+        host = {
+            # Memory is all that a run can write to, so its one limit holds for files too.
+            "tmpfs": {str(_ROOT): writable, "/tmp": writable},
+            "mem_limit": self._memory,
+            "memswap_limit": self._memory,
+            "oom_score_adj": 1000,
+            "volumes_from": [f"{holder}:ro" for holder in holders],
+            "extra_hosts": {"sandbox": "127.0.0.1"},
+        }
+        self._open_runs += 1
         try:
-            reader, writer = await asyncio.open_connection(sock=await asyncio.shield(starting))
-        except ENGINE_ERRORS as error:
-            raise SandboxFailed(f"Docker could not start a container: {one_line(str(error), 400)}") from error
-        try:
-            yield Layout(_ROOT, _CLAUDE, inside), Pipe(partial(_read_stdout, reader), writer.write)
+            async with self._container(self._image.tag, host, user=_USER) as (_, pipe):
+                yield Layout(_ROOT, volumes.CLAUDE, tuple(map(_plugin_path, plugins))), pipe
         finally:
-            writer.transport.abort()
+            self._open_runs -= 1
 
-    def _start_guest(self, mounts: dict[str, Path]) -> socket.socket:
-        container = self._create(["python3", "-I", "-S", "-c", self._guest], mounts)
-        attached = self._engine.attach_socket(container, {"stdin": 1, "stdout": 1, "stream": 1})
-        with closing(attached._response):
-            connection = socket.socket(fileno=os.dup(attached.fileno()))
-        self._engine.start(container)
-        return connection
+    async def _holder(self, plugin: Path | None) -> str:
+        """Uploads on first use, and again if that failed or its holder has gone, as when the engine restarts."""
+        task = self._holders.get(plugin)
+        if task is None or (task.done() and (task.exception() or task.result().has_ended)):
+            task = asyncio.create_task(self._hold_plugin(plugin) if plugin else self._hold_claude())
+            self._holders[plugin] = task
+        return (await asyncio.shield(task)).container
 
-    def _made_ready(self) -> asyncio.Future[None]:
-        self._ready = self._ready or in_thread(self._get_ready)
-        return asyncio.shield(self._ready)
+    async def _hold_claude(self) -> "_Holder":
+        claude, image = self._claude, self._image
+        with _engine_failures():
+            await in_thread(image.build_if_missing)
 
-    def _get_ready(self) -> None:
-        if self._in_container or not self._claude.stat().st_mode & 0o001:
-            # The engine can mount only what the host has, and the container's user must be allowed to run it.
-            self._claude = Path(shutil.copyfile(self._claude, self._scratch / "claude"))
-            self._claude.chmod(0o755)
-        (self._scratch / "hosts").write_text("127.0.0.1 localhost sandbox\n::1 localhost\n")
-        (self._scratch / "hosts").chmod(0o644)
-        try:
-            self._image.build_if_missing()
-            self._probe()
-        except ENGINE_ERRORS as error:
-            raise SandboxUnavailable(
-                f"Docker cannot run a sandbox here: {one_line(str(error), 400)}. The engine must see this "
-                "machine's temporary folder (TMPDIR) at the same path. Otherwise use --sandbox process."
-            ) from error
+        def volume() -> str:
+            # The holder's image can write to the volume, so one image must not fill it for another.
+            return volumes.claude_volume(self._engine, digest(claude.digest(image.architecture), image.base_identity))
 
-    def _probe(self) -> None:
-        command = ["sh", "-c", f"{_NEEDS} && {_CLAUDE} --version"]
-        container = self._create(command, {}, keep=True)
-        try:
-            self._engine.start(container)
-            if self._engine.wait(container)["StatusCode"]:
-                printed = self._engine.logs(container, stdout=False).decode(errors="replace")
-                raise SandboxUnavailable(
-                    f"The image {self._image.tag} cannot run a case: {one_line(printed, 400)}. "
-                    "It needs glibc, bash, git, tar and python3."
-                )
-        finally:
-            self._engine.remove_container(container, force=True, v=True)
+        mount = docker.types.Mount(str(volumes.CLAUDE.parent), await self._call(volume))
+        executable = partial(claude.path, image.architecture, self._scratch)
+        return await self._hold(lambda box: volumes.upload_claude(box, executable), {"mounts": [mount]})
 
-    def _create(self, command: list[str], mounts: dict[str, Path], *, keep: bool = False) -> str:
-        mounts = mounts | {str(_CLAUDE): self._claude, "/etc/hosts": self._scratch / "hosts"}
-        writable = f"exec,nosuid,nodev,uid={_USER},gid={_USER},size={self._memory // 2}"
-        host = self._engine.create_host_config(
+    async def _hold_plugin(self, plugin: Path) -> "_Holder":
+        path = _plugin_path(plugin)
+        return await self._hold(lambda box: volumes.upload_plugin(box, plugin, path), {}, volumes=[str(path)])
+
+    async def _hold(self, fill: Callable[[Box], Awaitable[None]], host: Mapping[str, Any], **config: Any) -> "_Holder":
+        async with AsyncExitStack() as stack:
+            # It runs nothing of a plugin's. As root, it owns the volume, and the runs' user does not.
+            starting = self._container(self._image.base, host, user="0:0", network_disabled=True, **config)
+            container, pipe = await stack.enter_async_context(starting)
+            holder = _Holder(container, pipe)
+            layout = Layout(_ROOT, volumes.CLAUDE, ())
+            await fill(await stack.enter_async_context(boxed(layout, Pipe(holder.read, pipe.write))))
+            self._holding.push_async_exit(stack.pop_all())
+        return holder
+
+    @asynccontextmanager
+    async def _container(self, image: str, host: Mapping[str, Any], **config: Any) -> AsyncIterator[tuple[str, Pipe]]:
+        """Starts the guest. It ends when its pipe closes, and the engine then removes the container."""
+        container = await self._call(partial(self._create, image, host, config))
+        async with AsyncExitStack() as stack:
+            with _engine_failures():
+                pipe = await stack.enter_async_context(self._engine.attach(container))
+            await self._call(partial(self._engine.api.start, container))
+            yield container, pipe
+
+    def _create(self, image: str, host: Mapping[str, Any], config: Mapping[str, Any]) -> str:
+        host_config = self._engine.api.create_host_config(
             network_mode="none",
             cap_drop=["ALL"],
             security_opt=["no-new-privileges"],
             read_only=True,
-            # Memory is all that a run can write to, so its one limit holds for files too.
-            tmpfs={str(_ROOT): writable, "/tmp": writable},
-            mem_limit=self._memory,
-            memswap_limit=self._memory,
-            oom_score_adj=1000,
             pids_limit=_MOST_PROCESSES,
-            mounts=[docker.types.Mount(to, str(path), type="bind", read_only=True) for to, path in mounts.items()],
-            auto_remove=not keep,
-            log_config=docker.types.LogConfig(type="json-file" if keep else "none"),
+            auto_remove=True,
+            log_config=docker.types.LogConfig(type="none"),
+            **host,
         )
-        container: str = self._engine.create_container(
-            self._image.tag,
-            entrypoint=command,
+        container: str = self._engine.api.create_container(
+            image,
+            entrypoint=["python3", "-I", "-S", "-c", self._guest],
             command=[],
-            user=f"{_USER}:{_USER}",
             hostname="sandbox",
             working_dir="/",
-            stdin_open=not keep,
-            environment={"LANG": "C.UTF-8"},
+            stdin_open=True,
+            environment={"LANG": "C.UTF-8", **_NO_PROXIES},
             labels={LABEL: self._scratch.name},
             healthcheck={"test": ["NONE"]},
             use_config_proxy=False,
-            # Skips the engine's network set-up, which is over a third of the cost of a container.
-            network_disabled=True,
-            host_config=host,
+            host_config=host_config,
+            **config,
         )["Id"]
         return container
 
-    async def _drain(self) -> None:
-        await asyncio.gather(*self._starting, return_exceptions=True)
-        await in_thread(self._await_removal)
+    async def _call(self, request: Callable[[], T]) -> T:
+        """A request goes on when its caller is cancelled, so `close` waits for it before it looks for containers."""
+        call = in_thread(request)
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+        with _engine_failures():
+            return await asyncio.shield(call)
 
     def _await_removal(self) -> None:
         """Containers remove themselves. One that never started has to be removed."""
-        while left := self._containers_of(self._scratch.name):
+        while left := self._engine.api.containers(all=True, filters={"label": f"{LABEL}={self._scratch.name}"}):
             for container in left:
-                with suppress(docker.errors.APIError):
-                    self._engine.remove_container(container["Id"], force=True, v=True)
+                self._remove(container["Id"])
             time.sleep(0.02)
 
-    def _containers_of(self, owner: str) -> list[dict[str, Any]]:
-        return list(self._engine.containers(all=True, filters={"label": f"{LABEL}={owner}"}))
+    def _remove(self, container: str) -> None:
+        with suppress(docker.errors.APIError):
+            self._engine.api.remove_container(container, force=True, v=True)
 
 
-async def _read_stdout(attached: asyncio.StreamReader) -> bytes:
-    """The engine puts a header before each piece of output. Its last four bytes are the length."""
+class _Holder:
+    """A container that keeps a volume in being. Its end shows in its output."""
+
+    def __init__(self, container: str, pipe: Pipe) -> None:
+        self.container = container
+        self.has_ended = False
+        self._pipe = pipe
+
+    async def read(self) -> bytes:
+        received = b""
+        try:
+            received = await self._pipe.read()
+        finally:
+            self.has_ended = not received
+        return received
+
+
+@contextmanager
+def _engine_failures() -> Iterator[None]:
     try:
-        return await attached.readexactly(int.from_bytes((await attached.readexactly(8))[4:]))
-    except asyncio.IncompleteReadError:
-        return b""
+        yield
+    except ENGINE_ERRORS as error:
+        raise SandboxFailed(f"The engine could not start a container: {reason(error)}.") from error
+
+
+def _plugin_path(plugin: Path) -> PurePosixPath:
+    return PurePosixPath("/plugins", plugin.name)

@@ -3,45 +3,73 @@
 import hashlib
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import certifi
 import docker
 
 from evalgate.errors import UserError
+from evalgate.proxies import proxy_for
 from evalgate.recordings.digests import digest
 from evalgate.sandbox.base import SandboxUnavailable
-from evalgate.sandbox.engine import ENGINE_ERRORS
-from evalgate.text import one_line
+from evalgate.sandbox.engine import ENGINE_ERRORS, Engine, reason
 
 _DOCKERFILE = Path(__file__).with_name("Dockerfile")
 _REPOSITORY = "evalgate-sandbox"
+_TRUST_CERTIFICATES = """ARG EXTRA_CA_CERTS
+RUN if command -v update-ca-certificates; then mkdir -p /usr/local/share/ca-certificates \\
+    && echo "$EXTRA_CA_CERTS" >/usr/local/share/ca-certificates/extra.crt && update-ca-certificates; fi
+"""
+_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
+_NETWORK_ADVICE = (
+    "Check the network. Behind a proxy, set HTTP_PROXY and HTTPS_PROXY, and NODE_EXTRA_CA_CERTS for its CA."
+)
 
 
 class Image:
+    """An image, known by its recipe. The proxy and certificates that it is built with are no part of its identity."""
+
     def __init__(
-        self, engine: docker.APIClient, own: str | None, fragment: Path | None, say: Callable[[str], None]
+        self,
+        engine: Engine,
+        own: str | None,
+        fragment: Path | None,
+        environ: Mapping[str, str],
+        say: Callable[[str], None],
     ) -> None:
         self._engine = engine
+        self._environ = environ
         self._say = say
         self._recipe = _DOCKERFILE.read_bytes()
         self._fragment = _read_fragment(fragment) if fragment else ""
         self._own = own
-        self._base = own or f"{_REPOSITORY}:{hashlib.sha256(self._recipe).hexdigest()[:16]}"
+        # The image without the user's Dockerfile lines.
+        self.base = own or f"{_REPOSITORY}:{hashlib.sha256(self._recipe).hexdigest()[:16]}"
         # A tag can move, so an image of the user's is known by its content.
-        self.identity = digest(self._own_id(own) if own else self._base, self._fragment)
-        self.tag = f"{_REPOSITORY}:{self.identity[:16]}" if self._fragment else self._base
+        self.base_identity = self._own_id(own) if own else self.base
+        self.identity = digest(self.base_identity, self._fragment)
+        self.tag = f"{_REPOSITORY}:{self.identity[:16]}" if self._fragment else self.base
+
+    @cached_property
+    def architecture(self) -> str:
+        """Known once it is built. It may differ from the engine's, which then emulates it."""
+        return str(self._engine.api.inspect_image(self.base)["Architecture"])
 
     def build_if_missing(self) -> None:
-        if not self._own and not self._exists(self._base):
-            self._build(self._recipe, self._base, target="sandbox")
+        if not self._own and not self._exists(self.base):
+            self._build(self._recipe, self.base, target="sandbox")
         if not self._exists(self.tag):
-            self._build(f"FROM {self._base}\nUSER root\n{self._fragment}\n".encode(), self.tag)
+            # The base may have been built on another network, or by someone else.
+            trust = _TRUST_CERTIFICATES if _company_certificates(self._environ) else ""
+            self._build(f"FROM {self.base}\nUSER root\n{trust}{self._fragment}\n".encode(), self.tag)
 
     def _exists(self, tag: str) -> bool:
         try:
-            self._engine.inspect_image(tag)
-        except docker.errors.ImageNotFound:
+            self._engine.api.inspect_image(tag)
+        except docker.errors.NotFound:
             return False
         return True
 
@@ -49,24 +77,63 @@ class Image:
         try:
             if not self._exists(name):
                 self._say(f"Pulling {name}.")
-                self._engine.pull(name)
-            return str(self._engine.inspect_image(name)["Id"])
+                self._engine.api.pull(name)
+            return str(self._engine.api.inspect_image(name)["Id"])
         except ENGINE_ERRORS as error:
             raise UserError(
-                f"--image: {name} cannot be had ({one_line(str(error), 300)}). Check the name, or pull it first."
+                f"--image: {name} cannot be had ({reason(error)}). Check the name, or pull it first."
             ) from error
 
     def _build(self, recipe: bytes, tag: str, target: str | None = None) -> None:
         self._say(f"Building the image {tag}, once.")
-        printed = ""
-        steps = self._engine.build(
-            fileobj=io.BytesIO(recipe), tag=tag, target=target, network_mode="host", forcerm=True, decode=True
+        # Engines keep the proxy arguments out of an image and its history.
+        arguments = _proxy_arguments(self._environ, on_this_machine=self._engine.shares_kernel)
+        if certificates := _company_certificates(self._environ):
+            arguments["EXTRA_CA_CERTS"] = certificates
+        steps = self._engine.api.build(
+            fileobj=io.BytesIO(recipe),
+            tag=tag,
+            target=target,
+            buildargs=arguments,
+            network_mode="host",
+            forcerm=True,
+            decode=True,
         )
+        printed = ""
         for step in steps:
-            printed = (printed + step.get("stream", ""))[-1000:]
+            printed = (printed + step.get("stream", ""))[-20_000:]
             if "error" in step:
-                advice = "Check the network" if target else "Fix the --dockerfile lines"
-                raise SandboxUnavailable(f"The image did not build: {step['error']}\n{printed}\n{advice}.")
+                cause, printed = (_LOGIN.sub("[redacted]@", text) for text in (step["error"], printed))
+                advice = _NETWORK_ADVICE if target else "Fix the --dockerfile lines."
+                raise SandboxUnavailable(f"The image did not build: {cause}\n{printed[-1000:]}\n{advice}")
+
+
+def _proxy_arguments(environ: Mapping[str, str], *, on_this_machine: bool) -> dict[str, str]:
+    arguments = {}
+    for scheme in ("http", "https"):
+        proxy = proxy_for(f"{scheme}://any.invalid", environ)
+        # In a VM, this machine's loopback is out of reach. Docker Desktop and Colima have proxy settings for that.
+        if proxy and (on_this_machine or urlsplit(proxy).hostname not in ("localhost", "127.0.0.1", "::1")):
+            arguments[f"{scheme}_proxy"] = proxy
+    if arguments and (exempt := environ.get("no_proxy") or environ.get("NO_PROXY")):
+        arguments["no_proxy"] = exempt
+    # apt reads only the lower-case names, and some tools only the others.
+    return arguments | {name.upper(): value for name, value in arguments.items()}
+
+
+def _company_certificates(environ: Mapping[str, str]) -> str:
+    """The file is often a whole bundle, which is too long for a build argument, so public authorities are left out."""
+    path = Path(environ.get("NODE_EXTRA_CA_CERTS", ""))
+    if not path.is_file():
+        return ""
+    public = set(_certificates_in(Path(certifi.where())))
+    return "".join(certificate for certificate in _certificates_in(path) if certificate not in public)
+
+
+def _certificates_in(path: Path) -> list[str]:
+    bodies = re.findall(r"-----BEGIN CERTIFICATE-----([^-]+)-----END", path.read_text(errors="replace"))
+    lines = ("\n".join(re.findall(".{1,64}", "".join(body.split()))) for body in bodies)
+    return [f"-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n" for body in lines]
 
 
 def _read_fragment(path: Path) -> str:

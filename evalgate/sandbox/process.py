@@ -33,7 +33,7 @@ class ProcessSandbox(Sandbox):
 
     def __init__(self, scratch: Path, claude: Path, environ: Mapping[str, str], private: Sequence[Path] = ()) -> None:
         """The shell cannot read `private` folders, except for the programs on PATH."""
-        super().__init__(scratch, claude)
+        self._claude = claude
         self._private = private
         # A proxy's address stays out if it holds a login.
         self._environment = {"PATH": os.defpath} | {

@@ -13,6 +13,7 @@ from evalgate.sandbox.claude import find_claude
 from evalgate.sandbox.container import ContainerSandbox
 from evalgate.sandbox.engine import connect
 from evalgate.sandbox.image import Image
+from evalgate.sandbox.linux_claude import LinuxClaude
 from evalgate.sandbox.process import ProcessSandbox
 from evalgate.sandbox.scratch import scratch_folder
 from evalgate.sandbox.workspace import collect, list_files
@@ -26,9 +27,10 @@ def inside(kind, scenario, plugins=()):
                 sandbox = ProcessSandbox(scratch, find_claude(None), os.environ)
             else:
                 engine = connect(os.environ)
-                image = Image(engine, None, None, print)
-                sandbox = ContainerSandbox(scratch, find_claude(None), engine, image, in_container=False)
+                image = Image(engine, None, None, os.environ, print)
+                sandbox = ContainerSandbox(scratch, LinuxClaude(None, os.environ, print), engine, image)
             try:
+                await sandbox.prepare(shell=False)
                 async with sandbox.open(secrets.token_hex(8), plugins) as box:
                     await furnish(box)
                     return await scenario(box)
