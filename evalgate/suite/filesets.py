@@ -19,7 +19,6 @@ from evalgate.suite.targets import link_boundary
 
 # In a plugin's copy, it holds what links lead to outside the plugin, laid out as in the repository.
 LINKED_FOLDER = ".evalgate-linked"
-# These load nothing from beside themselves.
 _DOCUMENTS = ("", ".md", ".txt", ".json", ".yaml", ".yml", ".csv", ".pdf", ".png", ".jpg", ".svg")
 _PACKAGE_SIGNS = ("package.json", "pyproject.toml", layout.MANIFEST)
 
@@ -109,11 +108,21 @@ class _Walk:
     """Works on strings, since making a Path of every entry takes longer than the walk itself."""
 
     def __init__(
-        self, top: Path, rules: Exclusions, *, outside: Literal["link", "copy"], unasked: bool = False
+        self,
+        top: Path,
+        rules: Exclusions,
+        *,
+        outside: Literal["link", "copy"],
+        unasked: bool = False,
+        trail: tuple[Path, ...] = (),
     ) -> None:
+        """`trail` has the folders whose links led to this one."""
+        self._trail = (*trail, top)
         self._top, self._rules, self._outside, self._unasked = top, rules, outside, unasked
         # By real path, the name in the copy and what is there.
         self._found: dict[str, tuple[str, Item]] = {str(top): (".", Folder())}
+        # By name, what stands in the place of links.
+        self._copies: dict[str, Item] = {}
         self._links: deque[tuple[str, str]] = deque()
         self._left_out: dict[str, Reason] = {}
         self._bytes = 0
@@ -129,7 +138,7 @@ class _Walk:
         # The walk may have passed a file before it met the suite that links to it.
         late = tuple(f"{path}/" for path in self._found if self._rules.is_suites_own(path) and path != str(self._top))
         self._found = {path: found for path, found in self._found.items() if not f"{path}/".startswith(late)}
-        items = {name: item for name, item in self._found.values() if name != "."}
+        items = {name: item for name, item in self._found.values() if name != "."} | self._copies
         names = {*items, *(name for _, name in kept)}
         items |= {name: link for path, name in kept if (link := self._link(path, name, names))}
         named = {Path(path): reason for path, reason in self._left_out.items() if reason not in UNREMARKABLE}
@@ -162,10 +171,7 @@ class _Walk:
         """`unasked` files are left out if they hold a credential. Others make evalgate refuse to start."""
         before, reasons = len(self._found) + len(self._links), set()
         for entry, kind, reason in self._entries(folder):
-            if found := self._found.get(entry.path):
-                # Another link has brought it along already, perhaps under another name.
-                if found[0] not in (".", prefix + entry.name):
-                    self._links.append((entry.path, prefix + entry.name))
+            if entry.path in self._found:
                 continue
             if not reason and unasked and kind == "file":
                 reason = CREDENTIAL if self._rules.credentials.found_in(Path(entry).read_bytes()) else None
@@ -184,42 +190,60 @@ class _Walk:
     def _add(self, source: os.DirEntry[str] | Path, name: str, *, unasked: bool) -> None:
         path, is_folder = os.fspath(source), source.is_dir()
         self._found[path] = name, Folder() if is_folder else Path(path)
-        self._bytes += 0 if is_folder else source.stat().st_size
-        count = len(self._found) + len(self._links)
+        self._count(name, 0 if is_folder else source.stat().st_size)
+        if is_folder:
+            self._add_contents(path, f"{name}/", unasked=unasked)
+
+    def _count(self, name: str, size: int) -> None:
+        self._bytes += size
+        count = len(self._found) + len(self._links) + len(self._copies)
         if count > limits.COPY_ENTRIES or self._bytes > limits.COPY_BYTES or name.count("/") >= limits.FOLDER_DEPTH:
             raise _TooLarge(
                 f"{self._top} is too large to copy into a sandbox: at {name} it passes the limit of "
                 f"{limits.COPY_ENTRIES:,} files, {limits.COPY_BYTES // limits.MEGABYTE:,} MB or {limits.FOLDER_DEPTH} "
                 "levels. Give the plugin a folder of its own, or remove build output first."
             )
-        if is_folder:
-            self._add_contents(path, f"{name}/", unasked=unasked)
 
     def _follow(self, link: str, name: str) -> bool:
         """Adds what the link leads to. True if the link itself stays."""
         target = real(link)
-        if str(target) in self._found:
+        is_inside = target.is_relative_to(self._top)
+        if is_inside and str(target) in self._found:
             return True
         if reason := self._obstacle(target):
             self._left_out[link] = reason
             # It is just as broken where its author has it, and something may yet create its target.
-            return reason is _BROKEN and target.is_relative_to(self._top) and not target.is_symlink()
-        if target.is_relative_to(self._top):
+            return reason is _BROKEN and is_inside and not target.is_symlink()
+        if is_inside:
             return True
-        if self._outside == "copy":
-            self._add(target, name, unasked=self._unasked)
+        # Claude Code follows no link among commands and agents, and gets copies of these when it installs a plugin.
+        if self._outside == "copy" or _is_document(target) or name.partition("/")[0] in ("commands", "agents"):
+            self._copy(target, name)
             return False
-        source = self._surroundings(target)
-        linked_name = f"{LINKED_FOLDER}/{source.relative_to(self._rules.boundary)}"
-        self._add(source, posixpath.normpath(linked_name), unasked=source != target)
+        if str(target) not in self._found:
+            source = self._surroundings(target)
+            linked_name = f"{LINKED_FOLDER}/{source.relative_to(self._rules.boundary)}"
+            self._add(source, posixpath.normpath(linked_name), unasked=source != target)
         return True
+
+    def _copy(self, target: Path, name: str) -> None:
+        copies: dict[str, Item] = {name: target}
+        if target.is_dir():
+            inner = _Walk(target, self._rules, outside="copy", unasked=self._unasked, trail=self._trail).listing()
+            copies = {name: Folder()} | {f"{name}/{below}": item for below, item in inner.items.items()}
+            self._left_out |= {str(path): reason for path, reason in inner.left_out.items()}
+        elif self._unasked and self._rules.credentials.found_in(target.read_bytes()):
+            self._left_out[str(target)] = CREDENTIAL
+            return
+        self._copies |= copies
+        self._count(name, sum(item.stat().st_size for item in copies.values() if isinstance(item, Path)))
 
     def _obstacle(self, target: Path) -> Reason | None:
         if not target.is_relative_to(self._rules.boundary):
             return _TOO_FAR
         if not os.access(target, os.R_OK) or not (target.is_file() or target.is_dir()):
             return _BROKEN
-        if self._top.is_relative_to(target):
+        if any(folder.is_relative_to(target) for folder in self._trail):
             return _UPWARDS
         if reason := self._rules.reason_on_the_way(target, self._top):
             return _leads_to(reason)
@@ -227,8 +251,6 @@ class _Walk:
 
     def _surroundings(self, target: Path) -> Path:
         """What a script there may load: its package, or else all of its branch of the repository."""
-        if target.is_file() and target.suffix.lower() in _DOCUMENTS and not os.access(target, os.X_OK):
-            return target
         branch = [folder for folder in (target, *target.parents) if not self._top.is_relative_to(folder)]
         packages = [folder for folder in branch if any((folder / sign).exists() for sign in _PACKAGE_SIGNS)]
         nearest = target if target.is_dir() else target.parent
@@ -252,11 +274,19 @@ class _Walk:
             self._left_out[link] = _leads_to(self._left_out.get(str(target), UNREMARKABLE[1]))
             return None
         # A link to another link of the copy stays one.
-        written = str(Path(link).readlink()) if Path(link).is_symlink() else name
+        written = Path(link).readlink()
         step = posixpath.normpath(posixpath.join(folder, written))
         if step in names and real(self._top / step) == target and not step.startswith(LINKED_FOLDER):
             wanted = step
         return Link(posixpath.relpath(f"/{wanted}", f"/{folder}"))
+
+
+def _is_document(path: Path) -> bool:
+    """Whether it is a file that loads nothing from beside itself."""
+    if not path.is_file() or path.suffix.lower() not in _DOCUMENTS:
+        return False
+    with path.open("rb") as file:
+        return file.read(2) != b"#!"
 
 
 def _leads_to(reason: Reason) -> Reason:

@@ -97,7 +97,7 @@ def test_granted_hosts_are_reachable_and_others_are_named(evalgate, api, docker_
     assert ["a page" in output for output in api.requests[-1].tool_results] == [True, True, False, False, False]
     assert (granted.visits, other.visits) == (2, 0)
     assert result.runs[0]["refusedHosts"] == [other.host]
-    assert other.host in result.stdout
+    assert "1 refused host" in result.stdout
 
 
 def test_text_from_a_case_or_the_model_is_no_workflow_command(evalgate, api):

@@ -197,7 +197,7 @@ def test_a_linked_document_comes_alone_and_large_surroundings_are_named(tree, mo
     tree.link("p/LICENSE", "../LICENSE")
     tree.link("p/a.py", "../tools/a.py")
     monkeypatch.setattr(limits, "SURROUNDING_ENTRIES", 1)
-    assert extra(tree, "p") == {"LICENSE", "a.py", ".evalgate-linked/LICENSE", ".evalgate-linked/tools/a.py"}
+    assert extra(tree, "p") == {"LICENSE", "a.py", ".evalgate-linked/tools/a.py"}
     [warning] = warnings(tree, "p")
     assert "../tools: it is too large" in warning
 
@@ -215,7 +215,7 @@ def test_fixtures_keep_their_links_and_get_a_copy_of_what_lies_outside(plugin):
         "data.csv": shared,
         "empty": Folder(),
         "more": Folder(),
-        "more/data.csv": Link("../data.csv"),
+        "more/data.csv": shared,
         "real": plugin.root / "evals/a/app/real",
     }
 
@@ -284,3 +284,18 @@ def test_a_scaffold_reaches_the_repository_but_no_definition_or_secret(tree, mon
     assert set(names(reach())) == {*own, "data/y"}
     monkeypatch.setattr(limits, "SURROUNDING_ENTRIES", 1)
     assert {f"p/{name}" for name in names(reach())} == own
+
+
+def test_commands_and_agents_from_elsewhere_in_the_marketplace_are_copies_as_after_installing(tree):
+    tree.plugin("p", "one")
+    tree.case("p/evals/a")
+    command, agent = tree.write("shared/command.md"), tree.write("shared/agents/agent.md")
+    tree.write("shared/run.sh")
+    tree.link("p/a.sh", "../shared/run.sh")
+    tree.link("p/commands/c.md", "../../shared/command.md")
+    tree.link("p/agents", "../shared/agents")
+    tree.link("shared/agents/more", "../../loop")
+    tree.link("loop/back", "../shared/agents")
+    items = plugin_files(tree.load("p").plugins[0], Secrets()).items
+    assert (items["commands/c.md"], items["agents"], items["agents/agent.md"]) == (command, Folder(), agent)
+    assert items["a.sh"] == Link(".evalgate-linked/shared/run.sh")
