@@ -143,6 +143,9 @@ class SuiteFiles:
         ]
         if more := [os.path.relpath(path, self._suite.root) for path in sorted(left_out)[_MOST_WARNINGS:]]:
             problems[_MOST_WARNINGS:] = [Problem("warning", f"Runs do not get these either: {', '.join(more)}.")]
+        if any(case.scaffold_script for case in cases) and self._scaffold_listing.top != self._fixture_rules.boundary:
+            message = "Scaffold scripts get nothing from outside the target, since the repository is too large to copy."
+            problems.append(Problem("note", message, fix="If one needs a file from there, link to it from the suite."))
         return problems
 
     @cached_property

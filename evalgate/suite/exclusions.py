@@ -26,7 +26,9 @@ _LOGIN_NAME = _any_of("""
 _LOGIN_PATHS = ("/.config/gcloud", "/.config/gh")
 _DOTENV = re.compile(r"(?!.*\.(example|sample|template|dist)$)\.env(rc|\..*)?", re.IGNORECASE)
 _LOGIN_TEXT = re.compile(rb"auth|token|passw|secret|key|://\S+@|[\w+/-]{24}|(:[^:\s]+){4}", re.IGNORECASE)
-_CLUTTER = _any_of("__pycache__ *.pyc .pytest_cache .mypy_cache .ruff_cache .hypothesis .tox .nox .DS_Store")
+_CLUTTER = _any_of("""
+    __pycache__ *.pyc .pytest_cache .mypy_cache .ruff_cache .hypothesis .tox .nox .DS_Store *.evalgate
+""")
 _CLUTTER_PATHS = ("/.claude/settings.local.json", "/.claude/worktrees")
 _REPOSITORIES = (".git", ".hg", ".svn")
 

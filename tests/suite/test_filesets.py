@@ -271,9 +271,16 @@ def test_earlier_results_and_reports_are_withheld_under_any_name(plugin):
 
 def test_a_scaffold_reaches_the_repository_but_no_definition_or_secret(tree, monkeypatch):
     tree.plugin("p", "one")
-    tree.case("p/evals/a")
+    tree.case("p/evals/a", yaml="context: {scaffold_script: s.sh}")
     tree.case("q/evals/b")
-    own = {"p/src/mocks/x.js", "p/commands/prompt.md", "p/evals/shared/x", *(f"p/{name}" for name in BASE)}
+    tree.write("cache/ab/cd.evalgate")
+    own = {
+        "p/evals/a/s.sh",
+        "p/src/mocks/x.js",
+        "p/commands/prompt.md",
+        "p/evals/shared/x",
+        *(f"p/{name}" for name in BASE),
+    }
     for name in [*(name for name in own if not (tree.root / name).exists()), "data/y", ".env", "p/evals/mocks/s/t.md"]:
         tree.write(name, "text")
     tree.write("data/key.txt", KEY)
@@ -282,8 +289,10 @@ def test_a_scaffold_reaches_the_repository_but_no_definition_or_secret(tree, mon
         return scaffold_files(tree.root / "p", fixture_rules(tree.load("p"), Secrets([KEY])))
 
     assert set(names(reach())) == {*own, "data/y"}
+    assert warnings(tree, "p") == []
     monkeypatch.setattr(limits, "SURROUNDING_ENTRIES", 1)
     assert {f"p/{name}" for name in names(reach())} == own
+    assert ["too large" in message for message in warnings(tree, "p")] == [True]
 
 
 def test_commands_and_agents_from_elsewhere_in_the_marketplace_are_copies_as_after_installing(tree):
