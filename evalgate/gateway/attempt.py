@@ -6,18 +6,29 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import aiohttp
+import orjson
 
-from evalgate.errors import Unscored
 from evalgate.gateway import faults
 from evalgate.gateway.clock import ReplyClock
 from evalgate.gateway.conversation import Conversation
-from evalgate.gateway.faults import Transient
-from evalgate.gateway.meter import Meter
+from evalgate.gateway.faults import RateLimited, Transient, WebPage
+from evalgate.gateway.meter import Event, Meter
 from evalgate.gateway.providers.base import Decoder
 from evalgate.gateway.quotes import Demand
 from evalgate.gateway.session import Caller, Session
 from evalgate.gateway.upstream import forwardable
 from evalgate.tasks import now
+
+# An error in mid-stream means what it would have meant as a status.
+_STATUS_OF = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+    "overloaded_error": 529,
+}
 
 
 @dataclass(frozen=True)
@@ -69,11 +80,15 @@ class Attempt:
         self.meter = Meter()
         self.headers: dict[str, str] = {}
         self.chunks: list[bytes] = []
+        # Set once the attempt has been charged for.
+        self.cost = 0.0
+        # We hung up, so the provider may have gone on working.
+        self.abandoned = False
         self.deadline = asyncio.timeout(patience)
         self._sent_at = now()
         self.clock = ReplyClock(self.meter, self._sent_at)
         self._on_start = on_start
-        self._patience = patience
+        self.patience = patience
 
     @property
     def seconds(self) -> float:
@@ -99,22 +114,30 @@ class Attempt:
             for event in events:
                 self.meter.read(event)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
+            if (body := b"".join(self.chunks).lstrip()).startswith(b"<"):
+                raise WebPage(body.decode(errors="replace")) from error
             raise Transient("the reply is not in the Messages API's format") from error
         if events:
             self.clock.progressed(now())
-            self.deadline.reschedule(now() + self._patience)
+            self.deadline.reschedule(now() + self.patience)
         if self.meter.error is not None:
-            reported = self.meter.error.get("error") or {}
-            if reported.get("type") == "invalid_request_error":
-                raise Unscored("provider_error", f"The provider refused to go on: {reported.get('message')}")
-            crowded = reported.get("type") in ("overloaded_error", "rate_limit_error")
-            raise Transient(f"the reply broke off: {reported.get('message')}", crowded=crowded)
+            raise _error_in_stream(self.meter.error)
         if not chunk and not self.meter.finished:
             raise Transient("the reply ended early")
 
 
 def _error(status: int, body: str, headers: dict[str, str]) -> Exception:
-    if faults.is_transient(status) and not faults.refuses_credential(status, body):
-        crowded = status in (429, 503, 529)
+    if faults.is_rate_limit(status, headers):
+        limited = RateLimited(status, body, headers)
+        if limited.of_subscription or not faults.refuses_credential(status, body):
+            return limited
+    elif faults.is_transient(status) and not faults.is_unknown_model(status, body):
+        crowded = status in (503, 529)
         return Transient(faults.describe(status, body), crowded=crowded, retry_after=faults.retry_after(headers))
     return Refused(status, body, headers)
+
+
+def _error_in_stream(event: Event) -> Exception:
+    reported = event.get("error")
+    status = _STATUS_OF.get(str(reported.get("type")), 500) if isinstance(reported, dict) else 500
+    return _error(status, orjson.dumps(event).decode(), {"content-type": "application/json"})

@@ -27,6 +27,8 @@ class Account:
     waiting: int = 0
     # A lowered max_tokens cut one of its replies, so from now on it waits for all that can be had.
     needs_room: bool = False
+    # When the provider first answered it, and so began to keep its prompt in the cache.
+    first_reply_at: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,15 @@ class Quote:
 
 @dataclass(eq=False)
 class Hold:
+    """Money set aside for a request in flight."""
+
     max_tokens: int
     amount: float
 
 
 class Budget:
+    """What has been spent and set aside, against the cap."""
+
     def __init__(self, cap: float | None, shares: int = 1) -> None:
         self.cap = None if cap is None else cap / shares
         self.spent = 0.0
@@ -78,6 +84,10 @@ class Budget:
         account.spent += cost
         self.spent += cost
         self._doubtful += doubtful
+
+    @property
+    def left(self) -> float:
+        return self._limit - self.spent - self._doubtful
 
     def refusal(self) -> Unscored:
         return Unscored("cost_ceiling", f"The cap of ${self.cap:.2f} was reached. Raise max-cost-usd to finish.")

@@ -14,6 +14,8 @@ _LONG_PROMPT = Usage(input=1_000_000, output=1_000_000)
 
 
 class Prices:
+    """Turns usage into dollars."""
+
     def __init__(
         self, price_list: str, supplied: Mapping[str, tuple[float, ...]], premium: Callable[[str], float]
     ) -> None:
@@ -28,10 +30,14 @@ class Prices:
     def load(self) -> None:
         self._listed("claude")
 
-    def cost(self, usage: Usage, requested: str, served: str | None = None) -> float:
+    def cost(self, usage: Usage, requested: str, served: str | None = None, surcharge: float = 1) -> float:
+        """`surcharge` is a factor on the price of tokens. Searches cost the same with it."""
         if rates := self._supplied.get(requested) or self._supplied.get(served or requested):
-            return _total(_from_rates(*rates), usage)
-        return _total(self._price(requested, served or requested), usage) * self._premium(requested)
+            price, premium = _from_rates(*rates), 1.0
+        else:
+            price, premium = self._price(requested, served or requested), self._premium(requested)
+        searches = _total(price, Usage(web_searches=usage.web_searches)) if usage.web_searches else 0
+        return ((_total(price, usage) - searches) * surcharge + searches) * premium
 
     def _price(self, requested: str, served: str) -> "ModelPrice":
         # The requested name first: on clouds only it tells a regional endpoint from the cheaper global one.

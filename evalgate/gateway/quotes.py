@@ -1,17 +1,19 @@
 """The most that a request could cost, before it is sent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import orjson
 
 from evalgate.gateway.budget import Quote
 from evalgate.gateway.conversation import Json
-from evalgate.gateway.meter import Usage
+from evalgate.gateway.meter import REGIONAL_SURCHARGE, Meter, Usage
 from evalgate.gateway.prices import Prices
 
+# That of current models. Older ones have nearer four.
+CHARACTERS_PER_TOKEN = 2.5
 _IMAGE_TOKENS = 5000
-_TOKENS_PER_SEARCH = 10_000
+_TOKENS_PER_SEARCH = 20_000
 _SEARCHES_WITHOUT_LIMIT = 20
 
 
@@ -25,6 +27,7 @@ class Demand:
     images: int
     searches: int
     caches_for_an_hour: bool
+    names_a_region: bool
     max_tokens: int
     thinking_tokens: int
 
@@ -40,34 +43,73 @@ class Demand:
             images=len(images),
             searches=_searches(body),
             caches_for_an_hour=b'"ttl":"1h"' in text,
+            names_a_region=body.get("inference_geo") not in (None, "global"),
             max_tokens=int(body["max_tokens"]),
             thinking_tokens=int((body.get("thinking") or {}).get("budget_tokens", 0)),
         )
 
 
 class Quoter:
+    """Quotes worst cases, and makes them worse if a reply ever exceeds them."""
+
     def __init__(self, prices: Prices) -> None:
         self._prices = prices
-        # Prose and code are nearer a quarter. It rises if the provider ever counts more.
-        self._tokens_per_byte = 1 / 3
+        self._tokens_per_byte = 1 / CHARACTERS_PER_TOKEN
+        self._tokens_per_search: float = _TOKENS_PER_SEARCH
+        self._surcharges: dict[str, float] = {}
+
+    def prompt_tokens(self, demand: Demand) -> int:
+        return int(demand.text_bytes * self._tokens_per_byte) + demand.images * _IMAGE_TOKENS
 
     def quote(self, demand: Demand) -> Quote:
-        tokens = int(demand.text_bytes * self._tokens_per_byte)
-        tokens += demand.images * _IMAGE_TOKENS + demand.searches * _TOKENS_PER_SEARCH
+        # After each search the model reads the prompt again, with all results so far.
+        results = int(_results_read(demand.searches) * self._tokens_per_search)
+        tokens = (demand.searches + 1) * self.prompt_tokens(demand) + results
         prompt = Usage(cache_write_1h=tokens) if demand.caches_for_an_hour else Usage(cache_write_5m=tokens)
         prompt += Usage(web_searches=demand.searches)
-        input_cost = self._prices.cost(prompt, demand.model)
-        output_cost = self._prices.cost(prompt + Usage(output=demand.max_tokens), demand.model) - input_cost
-        return Quote(input_cost, output_cost / demand.max_tokens, demand.max_tokens)
+        # Only a reply shows whether the workspace keeps inference in one region.
+        surcharge = self._surcharges.get(demand.model, REGIONAL_SURCHARGE)
+        surcharge = max(surcharge, REGIONAL_SURCHARGE if demand.names_a_region else 1)
+        input_cost, whole_cost = (
+            self._prices.cost(usage, demand.model, surcharge=surcharge)
+            for usage in (prompt, prompt + Usage(output=demand.max_tokens))
+        )
+        return Quote(input_cost, (whole_cost - input_cost) / demand.max_tokens, demand.max_tokens)
 
-    def learn(self, request_bytes: int, usage: Usage) -> None:
-        if not usage.web_searches:
+    def with_searches_for(self, demand: Demand, dollars: float) -> Demand:
+        """The demand with as many of its searches as the money covers, and at least one."""
+        searches = min(1, demand.searches)
+        while searches < min(demand.searches, _SEARCHES_WITHOUT_LIMIT):
+            if self.quote(replace(demand, searches=searches + 1)).input_cost > dollars:
+                break
+            searches += 1
+        return replace(demand, searches=searches)
+
+    def learn(self, model: str, request_bytes: int, meter: Meter) -> None:
+        usage = meter.usage
+        self._surcharges[model] = max(self._surcharges.get(model, 1), meter.surcharge)
+        if usage.web_searches:
+            self._tokens_per_search = max(self._tokens_per_search, usage.prompt / _results_read(usage.web_searches))
+        else:
             # A small request is mostly fixed overhead, which says nothing about density.
             self._tokens_per_byte = max(self._tokens_per_byte, usage.prompt / max(request_bytes, 20_000))
 
 
+def with_search_limit(tools: list[Json], searches: int) -> list[Json]:
+    """The tools, with no more than this many searches allowed. The API takes one search tool in a request."""
+    return [tool | {"max_uses": searches} if _is_search(tool) else tool for tool in tools]
+
+
+def _results_read(searches: int) -> int:
+    return searches * (searches + 1) // 2
+
+
+def _is_search(tool: Json) -> bool:
+    return str(tool.get("type")).startswith("web_search")
+
+
 def _searches(body: Json) -> int:
-    tools = (tool for tool in body.get("tools") or () if str(tool.get("type")).startswith("web_search"))
+    tools = filter(_is_search, body.get("tools") or ())
     return sum(max(1, int(tool.get("max_uses") or _SEARCHES_WITHOUT_LIMIT)) for tool in tools)
 
 

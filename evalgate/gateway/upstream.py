@@ -7,7 +7,7 @@ import aiohttp
 from yarl import URL
 
 from evalgate.errors import UserError
-from evalgate.gateway.faults import Transient
+from evalgate.gateway.faults import Outage, Transient
 from evalgate.gateway.providers.base import Provider
 from evalgate.gateway.providers.tls import tls_context
 from evalgate.gateway.providers.variables import secrets_among
@@ -33,6 +33,8 @@ class _RedactingResponse(aiohttp.ClientResponse):
 
 
 class Upstream:
+    """Sends signed requests to the provider."""
+
     def __init__(self, provider: Provider, environ: Mapping[str, str]) -> None:
         self._provider = provider
         self._environ = environ
@@ -66,6 +68,11 @@ class Upstream:
             # Its text would show the proxy's address with any login in it.
             if error.status == 407:
                 raise UserError("The proxy wants a login (HTTP 407). Check the one in HTTPS_PROXY.") from error
+            if error.status == 403:
+                message = (
+                    f"The proxy forbids connections to {URL(url).host} (HTTP 403). Allow it there, or in NO_PROXY."
+                )
+                raise Outage("provider_error", message) from error
             raise Transient(f"the proxy answered HTTP {error.status}") from error
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Transient(f"the connection failed: {str(error) or type(error).__name__}") from error

@@ -10,6 +10,8 @@ _WARM_SECONDS = 280
 
 
 class Warmup:
+    """Knows which prefixes are in the provider's cache, and which a request is about to put there."""
+
     def __init__(self) -> None:
         self._warm_until: dict[str, float] = {}
         self._warming: set[str] = set()
@@ -19,8 +21,7 @@ class Warmup:
     async def lead_or_follow(self, prefixes: Sequence[str]) -> AsyncIterator[Callable[[], None]]:
         """Waits while another request is warming any of the prefixes. Yields what to call when the reply starts."""
         await self._changes.until(lambda: self._warming.isdisjoint(prefixes))
-        sent = now()
-        led = {prefix for prefix in prefixes if self._warm_until.get(prefix, 0) < sent}
+        led = {prefix for prefix in prefixes if self._warm_until.get(prefix, 0) <= now()}
         self._warming |= led
 
         def release() -> None:
@@ -29,7 +30,7 @@ class Warmup:
             self._changes.announce()
 
         def started() -> None:
-            self._warm_until.update(dict.fromkeys(prefixes, sent + _WARM_SECONDS))
+            self._warm_until.update(dict.fromkeys(prefixes, now() + _WARM_SECONDS))
             release()
 
         try:

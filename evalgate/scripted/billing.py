@@ -54,6 +54,8 @@ class Usage:
     cache_write_1h_tokens: int = 0
     output_tokens: int = 0
     server_tool_use: dict[str, int] = field(default_factory=dict)
+    inference_geo: str = "global"
+    speed: str = "standard"
 
     @property
     def cache_write_tokens(self) -> int:
@@ -70,7 +72,11 @@ class Usage:
         output = self.output_tokens * prices.output
         if self.prompt_tokens > prices.long_prompt:
             prompt, output = prompt * prices.long_input_factor, output * prices.long_output_factor
-        return (prompt + output) / 1e6 + self.server_tool_use.get("web_search_requests", 0) * DOLLARS_PER_WEB_SEARCH
+        factor = (1.1 if self.inference_geo == "us" else 1) * (6 if self.speed == "fast" else 1)
+        return (
+            factor * (prompt + output) / 1e6
+            + self.server_tool_use.get("web_search_requests", 0) * DOLLARS_PER_WEB_SEARCH
+        )
 
     def on_the_wire(self) -> dict[str, Any]:
         return {
@@ -82,5 +88,7 @@ class Usage:
                 "ephemeral_1h_input_tokens": self.cache_write_1h_tokens,
             },
             "output_tokens": self.output_tokens,
+            "inference_geo": self.inference_geo,
+            "speed": self.speed,
             **({"server_tool_use": dict(self.server_tool_use)} if self.server_tool_use else {}),
         }

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import orjson
 
 from evalgate.scripted.billing import CHARACTERS_PER_TOKEN, count_tokens
-from evalgate.scripted.replies import Block, Reply, Thinking, ToolUse
+from evalgate.scripted.replies import Block, Reply, Thinking, ToolUse, WebSearch
 from evalgate.scripted.request import Json
 from evalgate.scripted.signatures import sign
 
@@ -47,6 +47,8 @@ def content_steps(reply: Reply, body: Json, limit: int) -> Iterator[Step]:
 
 
 def _payload(block: Block) -> str:
+    if isinstance(block, WebSearch):
+        return ""
     if isinstance(block, ToolUse):
         return orjson.dumps(dict(block.input)).decode()
     return block.text if isinstance(block, Thinking) else block
@@ -54,6 +56,10 @@ def _payload(block: Block) -> str:
 
 def _opening(block: Block) -> tuple[Json, str]:
     """The block while it is empty, and the type of the deltas that fill it."""
+    if isinstance(block, WebSearch):
+        found = [{"type": "web_search_result", "title": "Example", "url": "https://example.com/"}]
+        content = {"type": "web_search_tool_result_error", "error_code": block.error} if block.error else found
+        return {"type": "web_search_tool_result", "tool_use_id": new_id("srvtoolu"), "content": content}, ""
     if isinstance(block, ToolUse):
         return {"type": "tool_use", "id": new_id("toolu"), "name": block.name, "input": {}}, "input_json_delta"
     if isinstance(block, Thinking):
@@ -97,9 +103,9 @@ def assemble(events: Iterable[Json]) -> Json:
 
 
 def _fill(block: Json, payload: str) -> None:
-    if block["type"] != "tool_use":
+    if block["type"] in ("text", "thinking"):
         block[block["type"]] = payload
-        return
-    # A call that max_tokens cut short keeps its empty input.
-    with suppress(orjson.JSONDecodeError):
-        block["input"] = orjson.loads(payload)
+    elif block["type"] == "tool_use":
+        # A call that max_tokens cut short keeps its empty input.
+        with suppress(orjson.JSONDecodeError):
+            block["input"] = orjson.loads(payload)

@@ -1,18 +1,20 @@
 """The provider behind every HTTP front: a request goes in, paced events come out, and the bill grows."""
 
 import asyncio
-import time
+import math
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 
-from evalgate.scripted.billing import tariff
+from evalgate.scripted.billing import CHARACTERS_PER_TOKEN, Usage, tariff
 from evalgate.scripted.events import content_steps, new_id, tokens_wanted
 from evalgate.scripted.prompt import Prefix, prefixes
 from evalgate.scripted.prompt_cache import MOST_BREAKPOINTS, PromptCache
-from evalgate.scripted.replies import Failed, Fault, Reply
+from evalgate.scripted.replies import Failed, Fault, Reply, WebSearch
 from evalgate.scripted.request import Json, Request
 from evalgate.scripted.signatures import first_mismatch
+from evalgate.tasks import now
 
 Script = Callable[[Request], Reply | Fault]
 
@@ -27,10 +29,16 @@ class Answer:
 
 
 class ScriptedModel:
+    """Answers requests from a script, and keeps the bill that a provider would send."""
+
     def __init__(self, script: Script, first_token_seconds: float = 0, tokens_per_second: float | None = None) -> None:
         self.script = script
         self.first_token_seconds = first_token_seconds
         self.tokens_per_second = tokens_per_second
+        # How prompts are counted, and what the workspace's settings add to the price.
+        self.characters_per_token: float = CHARACTERS_PER_TOKEN
+        self.inference_geo = "global"
+        self.speed = "standard"
         self.script_errors: list[Exception] = []
         self.in_flight = 0
         self.reset()
@@ -56,19 +64,29 @@ class ScriptedModel:
             self.in_flight -= 1
 
     def count_tokens(self, request: Request) -> int:
-        return _read_prompt(request.body)[-1].tokens
+        return self._prompt(request)[-1].tokens
+
+    def uncached_tokens(self, request: Request) -> int:
+        """What the request would take from a rate limit on input."""
+        usage = self._cache.quote(self._prompt(request), tariff(request.model).minimum_prefix, now())
+        return usage.prompt_tokens - usage.cache_read_tokens
+
+    def _prompt(self, request: Request) -> list[Prefix]:
+        density = CHARACTERS_PER_TOKEN / self.characters_per_token
+        return [replace(prefix, tokens=round(prefix.tokens * density)) for prefix in _read_prompt(request.body)]
 
     async def answer(self, request: Request) -> Answer:
         """Returns once the response starts, or raises Failed."""
-        row = _read_prompt(request.body)
+        row = self._prompt(request)
         _check(request.body, row)
         outcome = self._ask_script(request)
         reply, fault = (outcome.reply, outcome) if isinstance(outcome, Fault) else (outcome, None)
         if reply is None:
             assert fault is not None
             raise Failed(fault)
-        minimum, arrived = tariff(request.model).minimum_prefix, time.monotonic()
+        minimum, arrived = tariff(request.model).minimum_prefix, now()
         request.usage = self._cache.read(row, minimum, arrived)
+        request.usage.inference_geo, request.usage.speed = self.inference_geo, self.speed
         await asyncio.sleep(self.first_token_seconds + reply.delay)
         self._cache.write(row, minimum, arrived)
         return Answer(reply.headers, self._events(request, reply, fault))
@@ -83,6 +101,7 @@ class ScriptedModel:
     async def _events(self, request: Request, reply: Reply, fault: Fault | None) -> AsyncIterator[Json]:
         yield _message_start(request)
         request.usage.server_tool_use = dict(reply.server_tool_use)
+        reply = _run_searches(reply, request.body, request.usage)
         limit = request.body["max_tokens"]
         async for event in self._content(request, reply, min(limit, fault.after_tokens) if fault else limit):
             # A broken stream stops inside a block, with nothing to say that the block is whole.
@@ -99,7 +118,7 @@ class ScriptedModel:
 
     async def _content(self, request: Request, reply: Reply, limit: int) -> AsyncIterator[Json]:
         # Each step is due at a time counted from the start, so that a busy machine does not slow the model.
-        due, stall = time.monotonic(), reply.stall
+        due, stall = now(), reply.stall
         pulse = _Pulse()
         for step in content_steps(reply, request.body, limit):
             if request.usage.output_tokens >= reply.stall_after_tokens:
@@ -121,14 +140,33 @@ class _Pulse:
         self.beat()
 
     def beat(self) -> None:
-        self._next_ping = time.monotonic() + _PING_SECONDS
+        self._next_ping = now() + _PING_SECONDS
 
     async def wait_until(self, due: float) -> AsyncIterator[Json]:
         while self._next_ping < due:
-            await asyncio.sleep(self._next_ping - time.monotonic())
+            await asyncio.sleep(self._next_ping - now())
             self.beat()
             yield {"type": "ping"}
-        await asyncio.sleep(due - time.monotonic())
+        await asyncio.sleep(due - now())
+
+
+def _run_searches(reply: Reply, body: Json, usage: Usage) -> Reply:
+    """Bills the reply's searches, after each of which all so far is read again, and fails those beyond `max_uses`."""
+    allowed = min((tool["max_uses"] for tool in body.get("tools", ()) if "max_uses" in tool), default=math.inf)
+    context, blocks = usage.prompt_tokens, list(reply.blocks)
+    for index, block in enumerate(blocks):
+        if not isinstance(block, WebSearch) or block.error:
+            continue
+        done = usage.server_tool_use.get("web_search_requests", 0)
+        if done >= allowed:
+            blocks[index] = WebSearch(error="max_uses_exceeded")
+        else:
+            context += block.tokens
+            usage.input_tokens += context
+            usage.server_tool_use["web_search_requests"] = done + 1
+    searched = copy(reply)
+    searched.blocks = tuple(blocks)
+    return searched
 
 
 def _message_start(request: Request) -> Json:

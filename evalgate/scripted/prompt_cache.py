@@ -14,12 +14,14 @@ class PromptCache:
         self._entries: dict[bytes, tuple[float, int]] = {}
 
     def read(self, row: list[Prefix], minimum: int, now: float) -> Usage:
-        """Splits a prompt's tokens into read, written and plain, and renews the entry that it reads."""
-        breakpoints = _breakpoints(row, minimum)
-        reach = {index for point in breakpoints for index in range(max(0, point - _LOOKBACK_BLOCKS + 1), point + 1)}
-        hit = next((row[index] for index in sorted(reach, reverse=True) if self._holds(row[index], now)), None)
-        if hit:
+        """Like `quote`, and renews the entry that it reads."""
+        if hit := self._hit(row, minimum, now):
             self._entries[hit.digest] = (now, self._entries[hit.digest][1])
+        return self.quote(row, minimum, now)
+
+    def quote(self, row: list[Prefix], minimum: int, now: float) -> Usage:
+        """Splits a prompt's tokens into read, written and plain."""
+        breakpoints, hit = _breakpoints(row, minimum), self._hit(row, minimum, now)
         read = hit.tokens if hit else 0
         for_an_hour = max([read, *(row[point].tokens for point in breakpoints if row[point].lifetime == _HOUR)])
         cached = max([read, *(row[point].tokens for point in breakpoints)])
@@ -35,6 +37,11 @@ class PromptCache:
         for prefix in (row[point] for point in _breakpoints(row, minimum)):
             earlier_lifetime = self._entries[prefix.digest][1] if self._holds(prefix, now) else 0
             self._entries[prefix.digest] = (now, max(prefix.lifetime, earlier_lifetime))
+
+    def _hit(self, row: list[Prefix], minimum: int, now: float) -> Prefix | None:
+        breakpoints = _breakpoints(row, minimum)
+        reach = {index for point in breakpoints for index in range(max(0, point - _LOOKBACK_BLOCKS + 1), point + 1)}
+        return next((row[index] for index in sorted(reach, reverse=True) if self._holds(row[index], now)), None)
 
     def _holds(self, prefix: Prefix, now: float) -> bool:
         entry = self._entries.get(prefix.digest)

@@ -27,7 +27,15 @@ class Thinking:
     text: str
 
 
-Block = str | ToolUse | Thinking
+@dataclass(frozen=True)
+class WebSearch:
+    """A search at the provider. Its results are `tokens` long, or it fails with a code such as "unavailable"."""
+
+    tokens: int = 0
+    error: str | None = None
+
+
+Block = str | ToolUse | Thinking | WebSearch
 
 
 class Reply:
@@ -72,6 +80,8 @@ class Fault:
     # With a reply, the fault comes in mid-stream: after this many of its tokens, or else just short of its end.
     reply: Reply | None = None
     after_tokens: int = 0
+    # HTML that is sent in place of the API's error, as a proxy would.
+    page: str | None = None
 
     @classmethod
     def drop(cls) -> Self:

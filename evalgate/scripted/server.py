@@ -78,10 +78,15 @@ class ScriptedApi(ScriptedModel):
             try:
                 return await self._respond(http, request)
             except Failed as failure:
-                if failure.fault.kind == "drop":
+                fault = failure.fault
+                if fault.kind == "drop":
                     return _hang_up(http)
-                request.status = failure.fault.status
-                return web.json_response(failure.fault.body(), status=request.status, headers=failure.fault.headers)
+                request.status = fault.status
+                if fault.page is not None:
+                    return web.Response(
+                        text=fault.page, content_type="text/html", status=fault.status, headers=fault.headers
+                    )
+                return web.json_response(fault.body(), status=fault.status, headers=fault.headers)
 
     async def _respond(self, http: web.Request, request: Request) -> web.StreamResponse:
         offered = (http.headers.get("x-api-key"), http.headers.get("authorization", "").removeprefix("Bearer "))

@@ -6,14 +6,8 @@ import pytest
 
 from evalgate.errors import RetryRun
 from evalgate.scripted import Fault, Reply
+from tests.gateway.in_process import message
 from tests.support import API_KEY
-
-
-def message(text="Hello", **more):
-    return {"model": "claude-sonnet-5", "max_tokens": 1000, "stream": True} | {
-        "messages": [{"role": "user", "content": text}],
-        **more,
-    }
 
 
 def post_one(through_gateway, path, body, **options):

@@ -89,9 +89,28 @@ def test_a_model_that_is_not_enabled_is_not_swapped_for_an_older_one(evalgate, a
     evalgate.write(case())
     api.script = lambda request: Fault(404) if request.model == api.requests[0].model else Reply("ok")
     result = evalgate.run("--model", "opus", **api.github_login())
-    assert result.code == 1
-    assert "does not know the model" in result.stdout + result.stderr
+    assert result.code == 2
+    assert "CLOUD_ML_REGION" in result.document["partialMessage"]
     assert api.bill == 0
+
+
+@on("bedrock")
+def test_a_model_that_bedrock_does_not_know_stops_the_suite_at_its_first_run(evalgate, api):
+    evalgate.write(case(runs=5))
+    api.script = lambda request: Fault(400, message="The provided model identifier is invalid.")
+    result = evalgate.run("-j", "1", **api.key_login())
+    assert (result.code, [run["score"] for run in result.runs]) == (2, [None] * 5), result
+    assert "ANTHROPIC_BEDROCK_REGION_PREFIX" in result.document["partialMessage"]
+    assert len({request.session for request in api.requests}) == 1
+
+
+@on("bedrock")
+def test_a_validation_error_in_mid_stream_is_final(evalgate, api):
+    evalgate.write(case())
+    api.script = lambda request: Fault.error_midstream(Reply("Well, so far"), status=400)
+    result = evalgate.run(**api.key_login())
+    assert (result.code, result.runs[0]["score"], len(api.requests)) == (2, None, 1), result
+    assert "validationException" in result.runs[0]["error"]
 
 
 @on("foundry")

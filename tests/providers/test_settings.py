@@ -34,6 +34,7 @@ SONNET = f"{VERTEX_MODELS}/claude-sonnet-4@20250514:rawPredict"
         (BEDROCK | {"AWS_REGION": ""}, "Set AWS_REGION"),
         (BEDROCK | {"AWS_REGION": "", "AWS_PROFILE": "absent"}, "absent.*Check AWS_PROFILE"),
         (BEDROCK | {"AWS_REGION": "Europe (Ireland)"}, "AWS_REGION must be a name alone"),
+        (BEDROCK | {"AWS_REGION": "ap-northeast-1"}, "Set ANTHROPIC_BEDROCK_REGION_PREFIX to global, jp or au"),
         (BEDROCK | {"AWS_ACCESS_KEY_ID": "hidden"}, "without AWS_SECRET_ACCESS_KEY"),
         (VERTEX | {"ANTHROPIC_VERTEX_PROJECT_ID": " "}, "Set ANTHROPIC_VERTEX_PROJECT_ID"),
         (VERTEX | {"GOOGLE_APPLICATION_CREDENTIALS": '{"private_key": "hidden"}'}, "must be the path"),
@@ -53,12 +54,27 @@ def test_a_judge_that_bedrock_cannot_know_is_refused_before_any_run():
 
 
 @pytest.mark.parametrize(
+    ("variables", "judge"),
+    [
+        ({}, None),
+        ({}, "global.anthropic.claude-haiku-4-5-20251001-v1:0"),
+        ({"ANTHROPIC_BEDROCK_REGION_PREFIX": "jp"}, "haiku"),
+        ({"ANTHROPIC_DEFAULT_HAIKU_MODEL": "jp.anthropic.claude-haiku-4-5-20251001-v1:0"}, "haiku"),
+    ],
+)
+def test_in_asia_a_judge_that_is_named_in_full_or_not_needed_is_accepted(variables, judge):
+    asyncio.run(choose_provider(BEDROCK | {"AWS_REGION": "ap-northeast-1"} | variables).check(judge))
+
+
+@pytest.mark.parametrize(
     ("variables", "target", "start"),
     [
         ({}, "/v1/messages", "https://api.anthropic.com/v1/messages"),
         (BEDROCK, "/model/m/invoke", "https://bedrock-runtime.eu-west-1.amazonaws.com/model/m/invoke"),
         (FOUNDRY, "/v1/messages", "https://acme.services.ai.azure.com/anthropic/v1/messages"),
         (VERTEX, SONNET, "https://us-east5-aiplatform.googleapis.com/v1/projects/acme/locations/us-east5/"),
+        (VERTEX, f"{VERTEX_MODELS}/claude-sonnet-4-6:rawPredict", "https://us-east5-aiplatform.googleapis.com/"),
+        (VERTEX, f"{VERTEX_MODELS}/claude-sonnet-5:rawPredict", "https://aiplatform.us.rep.googleapis.com/"),
         (VERTEX | {"CLOUD_ML_REGION": "global"}, SONNET, "https://aiplatform.googleapis.com/v1/"),
         (VERTEX | {"VERTEX_REGION_CLAUDE_4_0_SONNET": "eu"}, SONNET, "https://aiplatform.eu.rep.googleapis.com/v1/"),
         (VERTEX | {"VERTEX_REGION_CLAUDE_4_5_SONNET": "eu"}, SONNET, "https://us-east5-aiplatform.googleapis.com/"),

@@ -67,9 +67,11 @@ class Provider(ABC):
     secrets: tuple[str, ...] = ()
     # Subscription tokens may be used by Claude Code alone, so it has to play the judge too.
     only_claude_code = False
+    # What else to look at when the provider does not know a model.
+    model_advice = ""
 
-    async def check(self, judge_model: str) -> None:
-        """Raises UserError for a set-up with which no live request could succeed."""
+    async def check(self, judge_model: str | None) -> None:
+        """Raises UserError for a set-up that could not succeed. The model is None for a suite that needs no judge."""
         if not self.credential:
             raise UserError(_NO_CREDENTIAL)
 

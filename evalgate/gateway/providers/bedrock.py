@@ -27,13 +27,22 @@ _CLAUDE = re.compile(
     r"(arn:[\w:-]+:(inference-profile|foundation-model)/)?([a-z-]+\.)?anthropic\.claude-[\w.:-]+"
     r"|arn:[\w:-]+:(application-inference-profile|provisioned-model)/\w+"
 )
-_CROWDED = {"throttlingException": "rate_limit_error", "serviceUnavailableException": "overloaded_error"}
+_ERROR_TYPES = {
+    "validationexception": "invalid_request_error",
+    "accessdeniedexception": "permission_error",
+    "resourcenotfoundexception": "not_found_error",
+    "throttlingexception": "rate_limit_error",
+    "servicequotaexceededexception": "rate_limit_error",
+    "serviceunavailableexception": "overloaded_error",
+}
+_PREFIX = "ANTHROPIC_BEDROCK_REGION_PREFIX"
 
 
 class Bedrock(Cloud):
     name = "bedrock"
     switch = "BEDROCK"
     price_list = "aws"
+    model_advice = f"AWS_REGION and {_PREFIX} decide which inference profile an alias means"
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._region = aws_region(environ)
@@ -41,8 +50,10 @@ class Bedrock(Cloud):
         own = f"https://bedrock-runtime.{self._region}.amazonaws.com"
         self.base_url = variables.base_url(environ, "ANTHROPIC_BEDROCK_BASE_URL") or own
 
-    async def check(self, judge_model: str) -> None:
-        if not judge_model.isalpha():
+    async def check(self, judge_model: str | None) -> None:
+        if judge_model and judge_model.isalpha():
+            self._require_profile_for(judge_model)
+        elif judge_model:
             self._require_claude(judge_model)
         await super().check(judge_model)
 
@@ -74,6 +85,16 @@ class Bedrock(Cloud):
 
         options = sdk_options(http_client, anthropic_version="bedrock-2023-05-31")
         return AsyncAnthropicBedrock(base_url=url, api_key=PLACEHOLDER, aws_region=self._region, **options)
+
+    def _require_profile_for(self, alias: str) -> None:
+        """In Asia and the Pacific, Claude Code makes an alias an `apac.` profile, which only old models have."""
+        is_chosen = variables.given(self._environ, _PREFIX, f"ANTHROPIC_DEFAULT_{alias.upper()}_MODEL")
+        if self._region.startswith("ap-") and not (is_chosen or self.behind_gateway):
+            # The choice decides in which countries prompts are processed, so it is the operator's.
+            raise UserError(
+                f"In {self._region} the judge's model, {alias}, would be an apac. inference profile, which Bedrock "
+                f"does not have for current models. Set {_PREFIX} to global, jp or au, or give judge-model a full id."
+            )
 
     def _require_claude(self, model: str) -> None:
         # A company gateway may have names of its own.
@@ -109,4 +130,5 @@ def _event(headers: Mapping[str, Any], payload: bytes) -> Event:
         )
     kind = headers.get(":exception-type") or headers.get(":error-code", "")
     message = headers.get(":error-message") or orjson.loads(payload).get("message")
-    return {"type": "error", "error": {"type": _CROWDED.get(kind, "api_error"), "message": f"{kind}: {message}"}}
+    error_type = _ERROR_TYPES.get(kind.lower(), "api_error")
+    return {"type": "error", "error": {"type": error_type, "message": f"{kind}: {message}"}}

@@ -61,7 +61,7 @@ class Cloud(Provider):
         self._environ = environ
         self._one_at_a_time = threading.Lock()
 
-    async def check(self, judge_model: str) -> None:
+    async def check(self, judge_model: str | None) -> None:
         # A named identity waits for the first live request, so that a fully recorded run loads no cloud library.
         if self._identity and not self._identity.source:
             try:
@@ -76,8 +76,6 @@ class Cloud(Provider):
             f"CLAUDE_CODE_USE_{self.switch}": "1",
             self._skip_auth: "1",
             f"ANTHROPIC_{self.switch}_BASE_URL": url,
-            # Claude Code would answer a refusal by moving to an older model, and the score would be that model's.
-            "CLAUDE_CODE_DISABLE_MODEL_ACCESS_FALLBACK": "1",
         }
 
     async def authorize(self, url: str, headers: Mapping[str, str], body: bytes) -> dict[str, str]:

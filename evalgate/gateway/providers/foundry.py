@@ -13,6 +13,7 @@ _KEY, _RESOURCE, _URL = "ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_FOUNDRY_RESOURCE
 class Foundry(Cloud):
     name = "foundry"
     switch = "FOUNDRY"
+    model_advice = "the resource needs a deployment of that name"
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.base_url = variables.base_url(environ, _URL) or _own_url(environ)

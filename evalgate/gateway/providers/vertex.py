@@ -25,7 +25,9 @@ _PATH = re.compile(
     r"(?P<model>\w(?:[\w.@-]|%40)*):(?P<method>rawPredict|streamRawPredict)",
     re.ASCII,
 )
-_CLAUDE_CODES_DEFAULT_REGION = "us-east5"
+# Single regions serve no later model. The multi-region around Claude Code's default does, and is in the same country.
+_CLAUDE_CODES_DEFAULT_REGION, _ITS_MULTI_REGION = "us-east5", "us"
+_LAST_IN_SINGLE_REGIONS = (4, 6)
 _REGION_OF_MODEL = "VERTEX_REGION_CLAUDE_"
 # From the 4.5 models on, every endpoint but the global one costs a tenth more. The price list has only the global.
 _REGIONAL_PREMIUM = 1.1
@@ -35,6 +37,7 @@ _FIRST_WITH_PREMIUM = (4, 5)
 class Vertex(Cloud):
     name = "vertex"
     switch = "VERTEX"
+    model_advice = "enable it in Model Garden, and set CLOUD_ML_REGION to a region that has it, such as global"
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         identity = GoogleIdentity(environ)
@@ -49,10 +52,10 @@ class Vertex(Cloud):
             for name in environ
             if (name == "CLOUD_ML_REGION" or name.startswith(_REGION_OF_MODEL)) and variables.given(environ, name)
         }
-        self._region = regions.pop("CLOUD_ML_REGION", _CLAUDE_CODES_DEFAULT_REGION)
+        self._region = regions.pop("CLOUD_ML_REGION", None)
         self._regions = {_release(name.removeprefix(_REGION_OF_MODEL)): region for name, region in regions.items()}
 
-    async def check(self, judge_model: str) -> None:
+    async def check(self, judge_model: str | None) -> None:
         self._require_project()
         await super().check(judge_model)
 
@@ -86,7 +89,9 @@ class Vertex(Cloud):
         )
 
     def _region_of(self, model: str) -> str:
-        return self._regions.get(_release(model), self._region)
+        family, version = _release(model)
+        default = _CLAUDE_CODES_DEFAULT_REGION if () < version <= _LAST_IN_SINGLE_REGIONS else _ITS_MULTI_REGION
+        return self._regions.get((family, version), self._region or default)
 
     def _require_project(self) -> str:
         if not self._project:
