@@ -8,6 +8,7 @@ from functools import cached_property
 import aiohttp
 import orjson
 
+from evalgate.errors import Unscored
 from evalgate.gateway import faults
 from evalgate.gateway.clock import ReplyClock
 from evalgate.gateway.conversation import Conversation
@@ -121,7 +122,11 @@ class Attempt:
             self.clock.progressed(now())
             self.deadline.reschedule(now() + self.patience)
         if self.meter.error is not None:
-            raise _error_in_stream(self.meter.error)
+            fault = _error_in_stream(self.meter.error)
+            if isinstance(fault, Refused) and fault.status == 400 and self.meter.started:
+                # Claude Code would send it again in other forms, and each would be paid for.
+                raise Unscored("provider_error", f"The provider refused to go on ({fault}).")
+            raise fault
         if not chunk and not self.meter.finished:
             raise Transient("the reply ended early")
 

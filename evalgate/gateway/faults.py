@@ -58,7 +58,9 @@ class RateLimited(Transient):
         if self.of_subscription and wait is None:
             with suppress(KeyError, ValueError):
                 wait = float(headers["anthropic-ratelimit-unified-reset"]) - time.time()
-        super().__init__(describe(status, body), crowded=True, retry_after=wait)
+        # A subscription's limit lasts for hours, unless the provider says otherwise.
+        tries = 1 if self.of_subscription and wait is None else math.inf
+        super().__init__(describe(status, body), crowded=True, retry_after=wait, most_tries=tries)
         self._body = body
         self._headers = headers
 

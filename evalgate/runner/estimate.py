@@ -1,12 +1,15 @@
 """--dry-run: what would run, and about what it would cost."""
 
+import math
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import groupby
 
+from evalgate.gateway.conversation import Json
 from evalgate.gateway.meter import Usage
 from evalgate.gateway.prices import Prices
-from evalgate.results.document import ResultDocument
+from evalgate.results.document import ResultDocument, Run
 from evalgate.results.scores import mean
 from evalgate.runner.plan import Job, Planner
 from evalgate.runner.services import Services
@@ -17,11 +20,21 @@ from evalgate.text import count, one_line
 _USUAL_RUN = Usage(cache_read=55_000, cache_write_5m=5000, output=1000)
 _USUAL_JUDGING = Usage(input=2400, output=160)
 # Only for pricing a guess, where the real name is Claude Code's to choose.
-_PRICED_AS = {"haiku": "claude-haiku-4-5", "sonnet": "claude-sonnet-5", "opus": "claude-opus-5", None: "claude-opus-5"}
+_PRICED_AS = {
+    "haiku": "claude-haiku-5-5",
+    "sonnet": "claude-sonnet-5-6",
+    "opus": "claude-opus-5-6",
+    "fable": "claude-fable-5-2",
+}
+_ALIAS_OF = {"default": "opus", "opusplan": "sonnet", "best": "fable"}
+# Some models cost more for a longer prompt than this, which the sum of a run's prompts must not be taken for.
+_SHORT_PROMPT_TOKENS = 90_000
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """What one run would cost, and how well that is known."""
+
     reused: bool
     # Some or all of its turns may replay, so the cost is an upper bound.
     recorded: bool
@@ -29,12 +42,26 @@ class Estimate:
     cost: float
 
 
+@dataclass(frozen=True)
+class Measurement:
+    """What a run cost earlier, perhaps on other models than are asked for now."""
+
+    agent_cost: float
+    judge_cost: float
+    usage: Usage
+    models: Sequence[str]
+    judge_model: str | None
+
+
 class Estimator:
+    """Prices planned runs by their recordings, else by a base result, else as short runs."""
+
     def __init__(self, services: Services, planner: Planner, prices: Prices, base: ResultDocument | None) -> None:
         self._services = services
         self._planner = planner
         self._prices = prices
         self._base = {case.dir: case for case in base.cases} if base else {}
+        self._base_judge = base.suite.judge_model if base else None
 
     def report(self, jobs: Sequence[Job]) -> str:
         lines, everything = [f"{'RUNS':>5} {'REUSED':>7} {'COST':>8}  CASE"], []
@@ -64,24 +91,85 @@ class Estimator:
 
     def _estimate(self, job: Job) -> Estimate:
         store, judging = self._services.store, self._planner.judging(job.case)
+        model = _model_name(job.case.model or job.plan.env.get("ANTHROPIC_MODEL"), job)
         last = store.get(job.lineage)
-        agent, judge = (last.value["agent"], last.value["judge"]) if last else self._in_base(job)
+        earlier = [_recorded(last.value)] if last else self._in_base(job)
+        agent = mean(self._agent_cost(run, model) for run in earlier) if earlier else 0
+        judge = mean(self._judge_cost(run, job) for run in earlier) if earlier else 0
         measured = bool(agent)
-        agent = agent or self._guess(_USUAL_RUN, job.case.model or job.plan.env.get("ANTHROPIC_MODEL"))
+        agent = agent or self._price(_USUAL_RUN, model)
         judges = sum(map(calls_a_judge, job.case.graders)) if judging else 0
-        judge = judge or judges * self._guess(_USUAL_JUDGING, self._services.settings.judge_model)
+        judge = judge or judges * self._price(_USUAL_JUDGING, _model_name(self._services.settings.judge_model, job))
         if job.sealed and store.get(job.key):
             judged = not judging or (last and last.value["judging"] == judging)
             return Estimate(reused=True, recorded=True, measured=True, cost=0 if judged else judge)
-        return Estimate(reused=False, recorded=bool(last), measured=measured, cost=agent + judge)
+        recorded = bool(last) and _ran_on(earlier[0], model)
+        return Estimate(reused=False, recorded=recorded, measured=measured, cost=agent + judge)
 
-    def _in_base(self, job: Job) -> tuple[float, float]:
-        case = self._base.get(job.case.dir)
-        runs = (case.arms.with_ if job.arm == "with" else case.arms.without) if case else None
-        if not (graded := [run for run in runs or () if run.status == "graded"]):
-            return 0, 0
-        agent = mean(run.live_agent_cost_usd or run.cost_usd - run.judge_cost_usd for run in graded)
-        return agent, mean(run.live_judge_cost_usd or run.judge_cost_usd for run in graded)
+    def _in_base(self, job: Job) -> list[Measurement]:
+        if not (case := self._base.get(job.case.dir)):
+            return []
+        runs = case.arms.with_ if job.arm == "with" else case.arms.without
+        return [_reported(run, case.model, self._base_judge) for run in runs or () if run.status == "graded"]
 
-    def _guess(self, usage: Usage, model: str | None) -> float:
-        return self._prices.cost(usage, _PRICED_AS.get(model) or str(model))
+    def _agent_cost(self, run: Measurement, model: str) -> float:
+        if _ran_on(run, model):
+            return run.agent_cost
+        if not run.usage.prompt:
+            return run.agent_cost * self._price_ratio(_USUAL_RUN, model, run.models[0])
+        return self._price(run.usage, model)
+
+    def _judge_cost(self, run: Measurement, job: Job) -> float:
+        asked = self._services.settings.judge_model
+        if not run.judge_cost or run.judge_model in (None, asked):
+            return run.judge_cost
+        ratio = self._price_ratio(_USUAL_JUDGING, _model_name(asked, job), _model_name(run.judge_model, job))
+        return run.judge_cost * ratio
+
+    def _price_ratio(self, usage: Usage, model: str, earlier_model: str) -> float:
+        earlier = self._price(usage, earlier_model)
+        return self._price(usage, model) / earlier if earlier else 0
+
+    def _price(self, usage: Usage, model: str) -> float:
+        parts = max(1, math.ceil(usage.prompt / _SHORT_PROMPT_TOKENS))
+        *tokens, searches = astuple(usage)
+        model = _PRICED_AS.get(model, model)
+        part = self._prices.cost(Usage(*(amount // parts for amount in tokens)), model)
+        return parts * part + self._prices.cost(Usage(web_searches=searches), model)
+
+
+def _recorded(fields: Json) -> Measurement:
+    """What an earlier version stored has only the costs."""
+    usage, models = Usage(**fields.get("usage", {})), fields.get("models", ())
+    return Measurement(fields["agent"], fields["judge"], usage, models, fields.get("judge_model"))
+
+
+def _reported(run: Run, case_model: str | None, judge_model: str | None) -> Measurement:
+    """The results of `claude plugin eval` have no tokens or served models."""
+    tokens = run.tokens
+    return Measurement(
+        agent_cost=run.live_agent_cost_usd or run.cost_usd - run.judge_cost_usd,
+        judge_cost=run.live_judge_cost_usd or run.judge_cost_usd,
+        usage=Usage(tokens.input, tokens.output, tokens.cache_read, tokens.cache_write),
+        models=run.served_models or ([case_model] if case_model else []),
+        judge_model=judge_model,
+    )
+
+
+def _model_name(asked: str | None, job: Job) -> str:
+    """A full name, or the alias of a family where the choice is Claude Code's."""
+    name = (asked or "default").removesuffix("[1m]")
+    name = _ALIAS_OF.get(name, name)
+    return job.plan.env.get(f"ANTHROPIC_DEFAULT_{name.upper()}_MODEL") or name
+
+
+def _ran_on(run: Measurement, model: str) -> bool:
+    """True also where nothing is known of the run's models."""
+    if model in _PRICED_AS:
+        return not run.models or any(model in served for served in run.models)
+    return not run.models or _undated(model) in map(_undated, run.models)
+
+
+def _undated(model: str) -> str:
+    """Without what the clouds and dated releases add to a name."""
+    return re.sub(r".*anthropic\.|[-@]\d{8}.*|-v\d+(:\d+)?$", "", model)

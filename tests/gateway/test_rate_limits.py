@@ -121,6 +121,7 @@ REJECTED = {"anthropic-ratelimit-unified-status": "rejected"}
     [
         ("CLAUDE_CODE_OAUTH_TOKEN", REJECTED | {"retry-after": "10800"}, "subscription's usage limit.* in 3 hours"),
         ("CLAUDE_CODE_OAUTH_TOKEN", REJECTED | {"anthropic-ratelimit-unified-reset": "9999999999"}, "subscription"),
+        ("CLAUDE_CODE_OAUTH_TOKEN", REJECTED, "subscription's usage limit"),
         ("CLAUDE_CODE_OAUTH_TOKEN", {"retry-after": "3600"}, "subscription's usage limit.* in 60 minutes"),
         ("ANTHROPIC_API_KEY", {"retry-after": "3600"}, "asks for a wait of 60 minutes"),
     ],

@@ -1,5 +1,7 @@
 """The cap holds by the provider's bill, and buys whole cases."""
 
+import re
+
 import pytest
 
 from evalgate.scripted import Reply, ToolUse
@@ -90,6 +92,25 @@ def test_a_dry_run_is_free_and_knows_what_is_recorded(evalgate, api):
     from_base = evalgate.run("--dry-run", "--cache", "off", "--case", "a", "--base", base)
     assert f"About ${api.bill:.2f}," in from_base.stdout
     assert "short one" not in from_base.stdout
+
+
+def test_a_dry_run_is_priced_for_the_models_that_it_asks_for(evalgate, api):
+    evalgate.write(case("a", JUDGED))
+    api.script = lambda request: Reply("ok" if request.is_agent else PASS, hidden_tokens=8000 * request.is_agent + 400)
+    base = evalgate.run("--model", "haiku", "--judge-model", "claude-haiku-5-5").folder / "aggregate-result.json"
+    agent, *judges = (request.usage for request in api.requests)
+
+    def quoted(*flags):
+        printed = evalgate.run("--dry-run", *flags).stdout
+        assert "may replay" not in printed
+        return float(re.search(r"About \$([\d.]+),", printed)[1])
+
+    judging = sum(usage.cost("claude-fable-5-1") for usage in judges)
+    both = pytest.approx(agent.cost("claude-opus-5-6") + judging, abs=0.01)
+    assert judging > 0.04
+    assert quoted("--model", "haiku", "--judge-model", "claude-fable-5-1") == pytest.approx(judging, abs=0.01)
+    assert quoted("--model", "opus", "--judge-model", "claude-fable-5-1") == both
+    assert quoted("--model", "opus", "--judge-model", "claude-fable-5-1", "--cache", "off", "--base", base) == both
 
 
 def test_free_only_pays_for_no_case_that_it_cannot_grade(evalgate, api):
