@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import docker
 
+from evalgate.errors import UserError
 from evalgate.recordings.digests import digest
 from evalgate.sandbox import volumes
 from evalgate.sandbox.base import GUEST, Sandbox, SandboxUnavailable, boxed
@@ -58,6 +59,7 @@ class ContainerSandbox(Sandbox):
 
     async def prepare(self, *, shell: bool) -> None:
         try:
+            await self._holder(None)
             async with self.open("probe") as box:
                 tools = await box.run(["bash", "-c", "git --version && tar --version"], cwd=_ROOT)
                 claude = await box.run([str(volumes.CLAUDE), "--version"], cwd=_ROOT)
@@ -102,7 +104,11 @@ class ContainerSandbox(Sandbox):
 
     @asynccontextmanager
     async def _launch(self, name: str, plugins: Sequence[Path]) -> AsyncIterator[tuple[Layout, Pipe]]:
-        holders = [await self._holder(None), *await together(map(self._holder, plugins))]
+        try:
+            holders = [await self._holder(None), *await together(map(self._holder, plugins))]
+        except UserError as error:
+            # A run would be scored 0 for that, though an image or a download is no part of the plugin.
+            raise SandboxFailed(str(error)) from error
         writable = f"exec,nosuid,nodev,mode=1777,size={self._memory // 2}"
         host = {
             # Memory is all that a run can write to, so its one limit holds for files too.

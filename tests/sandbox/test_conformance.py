@@ -1,47 +1,16 @@
-"""What every sandbox must do, and what a container must withstand."""
+"""What every sandbox must do, and what a container must withstand. test_engines.py repeats it on other engines."""
 
-import asyncio
-import os
-import secrets
 from pathlib import Path
 
 import pytest
 
 from evalgate.graders.evidence import Unreadable
-from evalgate.runner.invocation import furnish
-from evalgate.sandbox.claude import find_claude
-from evalgate.sandbox.container import ContainerSandbox
-from evalgate.sandbox.engine import connect
-from evalgate.sandbox.image import Image
-from evalgate.sandbox.linux_claude import LinuxClaude
-from evalgate.sandbox.process import ProcessSandbox
-from evalgate.sandbox.scratch import scratch_folder
+from evalgate.runner.invocation import shell_environment
+from evalgate.sandbox.claude import claude_version, find_claude
 from evalgate.sandbox.workspace import collect, list_files
 from evalgate.secrets import Secrets
-
-
-def inside(kind, scenario, plugins=()):
-    async def main():
-        async with scratch_folder(f"test-{secrets.token_hex(4)}") as scratch:
-            if kind == "process":
-                sandbox = ProcessSandbox(scratch, find_claude(None), os.environ)
-            else:
-                engine = connect(os.environ)
-                image = Image(engine, None, None, os.environ, print)
-                sandbox = ContainerSandbox(scratch, LinuxClaude(None, os.environ, print), engine, image)
-            try:
-                await sandbox.prepare(shell=False)
-                async with sandbox.open(secrets.token_hex(8), plugins) as box:
-                    await furnish(box)
-                    return await scenario(box)
-            finally:
-                await sandbox.close(hurry=False)
-
-    return asyncio.run(main())
-
-
-def shell(box, script, **options):
-    return box.run(["bash", "-c", script], **options)
+from tests.sandbox.support import inside, shell
+from tests.support import write_files
 
 
 def test_commands_run_with_their_input_and_nothing_of_ours(sandbox, monkeypatch, tmp_path):
@@ -67,6 +36,28 @@ def test_commands_run_with_their_input_and_nothing_of_ours(sandbox, monkeypatch,
     assert (tmp_path / "plugin/file").read_text() == "original"
 
 
+def test_claude_code_and_whole_plugins_arrive(sandbox, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second é"
+    write_files(first, {"lib/main.js": "main", "bin/run": "#!/bin/sh\necho ran", "long/" + "n" * 200: "long"})
+    write_files(second, {"private": "second"})
+    (first / "bin/run").chmod(0o700)
+    (second / "private").chmod(0o600)
+    (first / "empty").mkdir()
+    (first / "bin/link").symlink_to("../lib/main.js")
+    (first / "folder").symlink_to("lib")
+    (first / "dangling").symlink_to("../../../nowhere")
+
+    async def scenario(box):
+        assert [path.name for path in box.layout.plugins] == ["first", "second é"]
+        script = "bin/run; readlink bin/link folder dangling; find . -empty -type d; cat bin/link long/*"
+        arrived = await shell(box, script, cwd=box.layout.plugins[0])
+        assert arrived.output.split() == ["ran", "../lib/main.js", "lib", "../../../nowhere", "./empty", "mainlong"]
+        assert (await shell(box, "cat private", cwd=box.layout.plugins[1])).output == "second"
+        return (await box.run([str(box.layout.claude), "--version"], env=shell_environment(box.layout))).output
+
+    assert inside(sandbox, scenario, [first, second]).startswith(claude_version(find_claude(None)))
+
+
 def test_collected_files_cannot_lead_outside(sandbox):
     async def scenario(box):
         await shell(box, "echo old > old; echo outside > ../outside")
@@ -88,8 +79,13 @@ def test_collected_files_cannot_lead_outside(sandbox):
             workspace.read(path)
 
 
-def test_a_container_has_no_privileges_and_limits_on_all_it_can_fill(docker_engine):
+def test_a_container_has_no_privileges_and_limits_on_all_it_can_fill(docker_engine, tmp_path):
+    write_files(tmp_path, {"plugin/file": "original"})
+
     async def scenario(box):
+        mounts = (await shell(box, "cut -d' ' -f2,4 /proc/self/mounts")).output
+        assert "/plugins/plugin ro," in mounts and "/opt/evalgate ro," in mounts
+        assert "@" not in (await shell(box, "env | grep -i _proxy")).output
         status = (await shell(box, "cat /proc/self/status")).output
         assert "CapBnd:\t0000000000000000" in status
         assert "NoNewPrivs:\t1" in status
@@ -111,4 +107,20 @@ def test_a_container_has_no_privileges_and_limits_on_all_it_can_fill(docker_engi
         )
         assert int(limit.output) <= 4 << 30
 
-    inside("docker", scenario)
+    inside("docker", scenario, [tmp_path / "plugin"])
+
+
+def test_a_container_has_the_tools_that_hooks_call(docker_engine):
+    script = """set -e
+        npm init --yes --scope demo >/dev/null; npm pkg set name=tool bin=tool.js
+        printf '#!/usr/bin/env node\\nconsole.log("node")' >tool.js
+        npm install --global --offline . >/dev/null; tool; npx --offline tool
+        printf 'all:\\n\\t@python -c "print(1)"' | make --file -
+        pip install --quiet --no-index --force-reinstall /usr/share/python-wheels/pip-*.whl
+        test -d ~/.local/lib; uv venv --quiet --offline; .venv/bin/python -c 'print(2)'"""
+
+    async def scenario(box):
+        return await shell(box, script, env=shell_environment(box.layout))
+
+    finished = inside("docker", scenario)
+    assert (finished.code, finished.output.split()) == (0, ["node", "node", "1", "2"])
