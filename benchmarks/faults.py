@@ -188,6 +188,8 @@ def campaign(
             api.script = lambda request: faulty(request, chance, tally, slow=slow)
             code, document = run_suite(plugin, api, *own, *patience, disturbance=disturbance or nullcontext)
             tally.false_results += [f"suite {number}: {text}" for text in falsehoods(code, document, *sound)]
+            outcome = document.get("partialReason", "whole")
+            print(f"Suite {number}: {outcome}, {document['durationSeconds']} s", file=sys.stderr)
             tally.runs += len(runs_of(document))
             tally.unscored_runs.update(filter(None, (run.get("unscoredReason") for run in runs_of(document).values())))
             tally.partial_suites += document["partial"]
