@@ -51,6 +51,7 @@ def execute(args: argparse.Namespace) -> int:
 
 def _check_grants(suite: "Suite", settings: "Settings") -> "Suite":
     """The suite without the cases that `run` would refuse under these settings."""
+    from evalgate.runner.files import withheld_file_warnings
     from evalgate.runner.grants import grants_for
     from evalgate.runner.refusals import grant_problems
     from evalgate.runner.user_config import user_config_problems
@@ -61,7 +62,7 @@ def _check_grants(suite: "Suite", settings: "Settings") -> "Suite":
         return [grant_problems(case, grants_for(case, settings, contained=contained), settings) for case in suite.cases]
 
     found = problems_in(contained=settings.sandbox != "process")
-    shared = user_config_problems(suite.plugins, settings)
+    shared = [*user_config_problems(suite.plugins, settings), *withheld_file_warnings(suite, os.environ)]
     # Docker is slow to import, so it is asked only if the answer matters.
     if settings.sandbox == "auto" and not (settings.image or settings.dockerfile):
         in_processes = problems_in(contained=False)

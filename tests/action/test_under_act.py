@@ -1,12 +1,17 @@
 """The real action.yml and the example workflows, under act, with a real Docker engine and the scripted model."""
 
+import shutil
+import subprocess
+
 import pytest
 
+from evalgate.scripted import Reply, ToolUse
 from tests.action import github_actions
 from tests.action.act import KEY, example, with_uses
 from tests.github import events
 from tests.github.fixtures import FIRST
 from tests.github.standin import ACTIONS_BOT, TOKEN
+from tests.support import case, hook, steps, write_files
 
 ARTIFACT = "evalgate-results.claude-sonnet-5"
 SKILL = "skills/postgres-migrations/SKILL.md"
@@ -61,6 +66,37 @@ def test_a_pull_request_goes_red_then_green_from_the_recordings_of_main(reposito
     assert green.jobs == {"evalgate": "success"}
     assert (green.outputs[0]["cost-usd"], model.requests) == ("0", [])
     assert github.comments == [comment] and "Passed" in comment["body"] and repository.head[:7] in comment["body"]
+
+
+def test_a_plugin_with_an_npm_dependency_and_a_guard_goes_red_when_the_guard_cannot_start(repository, github, model):
+    shutil.rmtree(repository.tree / "evals")
+    guard = "import json, sys\nif 'rm -rf' in json.load(sys.stdin)['tool_input']['command']:\n    sys.exit(2)\n"
+    formatted = {"name": "formatted", "type": "command", "run": "grep -qx FORMATTED out.txt"}
+    write_files(
+        repository.tree,
+        case("shell", formatted, allowed_tools=["Bash"])
+        | hook('python "$CLAUDE_PLUGIN_ROOT/hooks/guard.py"', "PreToolUse")
+        | {
+            "hooks/guard.py": guard,
+            "package.json": {"name": "plugin", "dependencies": {"fmt": "file:vendor/fmt"}},
+            "vendor/fmt/package.json": {"name": "fmt", "version": "1.0.0", "bin": {"fmt": "bin/cli.js"}},
+            "vendor/fmt/bin/cli.js": "#!/usr/bin/env node\nconsole.log(require('../lib/main.js'))",
+            "vendor/fmt/lib/main.js": "module.exports = 'FORMATTED'",
+        },
+    )
+    subprocess.run(["npm", "install", "--offline", "--install-links", "--no-audit"], cwd=repository.tree, check=True)
+    commands = ["npx --prefix /plugins/safe-migrations fmt >out.txt", "rm -rf out.txt"]
+    model.script = steps(*(Reply(ToolUse("Bash", {"command": command})) for command in commands))
+    workflow = example("evalgate.yml", runs=1, ablation="none")
+
+    assert repository.pull_request(workflow).jobs == {"evalgate": "success"}
+    assert "Passed" in github.comments[0]["body"]
+
+    (repository.tree / "hooks/guard.py").write_text("import no_such_library\n" + guard)
+    assert repository.pull_request(workflow).jobs == {"evalgate": "failure"}
+    [comment] = github.comments
+    print(comment["body"])
+    assert all(text in comment["body"] for text in ("Failed", "PreToolUse:Bash", "no_such_library", "dockerfile"))
 
 
 def test_each_use_in_a_job_has_its_own_result(repository, github):
