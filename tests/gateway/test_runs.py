@@ -1,6 +1,9 @@
 """Faults of searches and proxies in whole runs, with the real Claude Code."""
 
+import re
+
 from evalgate.scripted import Fault, Reply, ToolUse, WebSearch
+from evalgate.scripted.replies import Failed
 from tests.support import case, steps
 
 
@@ -26,6 +29,26 @@ def test_a_search_that_the_provider_refuses_or_fails_is_never_graded(evalgate, a
     (told,) = next(request.tool_results for request in api.requests if request.prompt == "flaky" and request.turn)
     assert "sunny" in told and "unavailable" not in told
     assert api.bill > 0.01 and abs(result.document["costUsd"] - api.bill) < 1e-6
+
+
+def test_a_run_does_without_a_gateway_that_cannot_count_tokens(evalgate, api):
+    def count_tokens(request):
+        raise Failed(Fault(501))
+
+    # Claude Code counts the tokens of a long file before it shows it to the model.
+    evalgate.write(case(context={"add_dirs": ["data"]}), {"evals/one/data/long.txt": ("word " * 20 + "\n") * 600})
+
+    def script(request):
+        if request.is_agent and request.turn == 1:
+            return Reply(ToolUse("Read", {"file_path": request.tool_results[0].strip()}))
+        folder = re.search(r"/\S*/data\b", request.system_text + request.text)
+        return steps(Reply(ToolUse("Glob", {"pattern": "long.txt", "path": folder and folder[0]})))(request)
+
+    api.script, api.count_tokens = script, count_tokens
+    result = evalgate.run()
+    assert result.code == 0, result
+    assert [request.status for request in api.requests if request.path.endswith("count_tokens")] == [501]
+    assert "word word" in api.requests[-1].tool_results[-1]
 
 
 def test_a_proxys_answer_in_the_middle_of_a_run_is_never_a_score(evalgate, api):

@@ -6,9 +6,10 @@ import ssl
 import pytest
 from cryptography.hazmat.primitives import serialization
 
+from evalgate.gateway.faults import Outage
 from evalgate.scripted import Fault, Reply, Thinking, ToolUse
 from tests.providers.standin import HIDDEN_HOST, PROXY_PASSWORD
-from tests.providers.support import envelope, sent_directly, trace_of
+from tests.providers.support import ask_once, envelope, sent_directly, trace_of
 from tests.support import API_KEY, JUDGED, PASS, SAYS_OK, case, hook, steps
 
 BEARER, SUBSCRIPTION = "gateway-dummy-0123456789", "sk-ant-oat01-dummy-0123456789"
@@ -53,6 +54,13 @@ def test_a_company_gateway_behind_a_proxy_serves_agent_and_judge(evalgate, api):
         assert secret not in agent.text
         assert not evalgate.leaks(secret, result)
     assert envelope(agent) == envelope(sent_directly(api, variables))
+
+
+def test_a_proxy_that_forbids_the_provider_is_named_at_once(api):
+    environ = api.fence | {"ANTHROPIC_API_KEY": API_KEY, "ANTHROPIC_BASE_URL": "https://forbidden.invalid"}
+    with pytest.raises(Outage, match=r"proxy forbids connections to forbidden\.invalid"):
+        ask_once(environ)
+    assert api.proxied.pop() == "forbidden.invalid:443"
 
 
 def test_with_a_subscription_token_every_request_is_claude_codes_own(evalgate, api):
