@@ -23,6 +23,7 @@ _TRUST_CERTIFICATES = """ARG EXTRA_CA_CERTS
 RUN if command -v update-ca-certificates; then mkdir -p /usr/local/share/ca-certificates \\
     && echo "$EXTRA_CA_CERTS" >/usr/local/share/ca-certificates/extra.crt && update-ca-certificates; fi
 """
+_LONGEST_ARGUMENT = 120_000
 _LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 _NETWORK_ADVICE = (
     "Check the network. Behind a proxy, set HTTP_PROXY and HTTPS_PROXY, and NODE_EXTRA_CA_CERTS for its CA."
@@ -127,7 +128,11 @@ def _company_certificates(environ: Mapping[str, str]) -> str:
     if not path.is_file():
         return ""
     public = set(_certificates_in(Path(certifi.where())))
-    return "".join(certificate for certificate in _certificates_in(path) if certificate not in public)
+    own = [certificate for certificate in _certificates_in(path) if certificate not in public]
+    # A company's certificates are added at the end of a bundle.
+    while sum(map(len, own)) > _LONGEST_ARGUMENT:
+        del own[0]
+    return "".join(own)
 
 
 def _certificates_in(path: Path) -> list[str]:

@@ -94,7 +94,9 @@ def test_podman_conforms(docker_engine, tmp_path_factory):
     limits = json.dumps(["nofile=4096:4096", "nproc=4096:4096"])
     (folder / "conf").write_text(f"[containers]\ndefault_ulimits = {limits}\n")
     podman = ["podman", *(f"--{name}={folder}/{name}" for name in ("root", "runroot", "tmpdir"))]
-    podman += ["--cgroup-manager=cgroupfs", "--events-backend=file"]
+    podman += ["--storage-driver=overlay", "--storage-opt=overlay.skip_mount_home=true", "--events-backend=file"]
+    if not Path("/run/systemd/system").exists():
+        podman.append("--cgroup-manager=cgroupfs")
     address = f"unix://{folder}/socket"
     environment = os.environ | {"CONTAINERS_CONF": f"{folder}/conf", "ftp_proxy": "http://user:login@proxy.invalid"}
     with server([*podman, "system", "service", "--time=0", address], folder / "socket", env=environment):

@@ -42,7 +42,8 @@ def company(tmp_path):
                     inspected.recv(4096)
                     inspected.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
 
-    bundle = Path(certifi.where()).read_bytes() + (authority.cert_pem.bytes() + authority.private_key_pem.bytes())
+    others = trustme.CA().cert_pem.bytes() * 300 + Path(certifi.where()).read_bytes()
+    bundle = others + authority.cert_pem.bytes() + authority.private_key_pem.bytes()
     (tmp_path / "ca.pem").write_bytes(bundle.replace(b"\n", b"\r\n"))
     with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
