@@ -95,6 +95,12 @@ class Attempt:
     def seconds(self) -> float:
         return now() - self._sent_at
 
+    async def when_stalled(self, seconds: float, act: Callable[[], None]) -> None:
+        """Acts once the reply has gone without progress for so long."""
+        while (left := self.clock.progressed_at + seconds - now()) > 0:
+            await asyncio.sleep(left)
+        act()
+
     async def receive(self, response: aiohttp.ClientResponse, decoder: Decoder) -> None:
         self.headers = forwardable(response.headers)
         if response.status != 200:

@@ -73,15 +73,15 @@ class ReplyClock:
 
     def __init__(self, meter: Meter, sent_at: float) -> None:
         self._meter = meter
-        self._sent_at = self._progressed_at = sent_at
+        self._sent_at = self.progressed_at = sent_at
         self._flowing = 0.0
 
     def progressed(self, now: float) -> None:
-        if (gap := now - self._progressed_at) <= _LONGEST_GAP_SECONDS:
+        if (gap := now - self.progressed_at) <= _LONGEST_GAP_SECONDS:
             self._flowing += gap
-        self._progressed_at = now
+        self.progressed_at = now
 
     def seconds(self) -> float:
         tokens = self._meter.usage.output
         streamed = min(self._flowing, _LONGEST_GAP_SECONDS + tokens / _SLOWEST_TOKENS_PER_SECOND)
-        return min(self._progressed_at - self._sent_at, max(streamed, tokens / _FASTEST_TOKENS_PER_SECOND))
+        return min(self.progressed_at - self._sent_at, max(streamed, tokens / _FASTEST_TOKENS_PER_SECOND))

@@ -35,6 +35,8 @@ _FAST_TOKENS_PER_SECOND = 150
 _LEAST_THINKING_BUDGET = 1024
 _NOTICEABLE_WAIT_SECONDS = 0.5
 _LEAST_PATIENCE_SECONDS, _JUDGES_PATIENCE_SECONDS = 10, 120
+# A request without progress for this long holds up no others. Going on without its warm cache costs more.
+_STALLED_SECONDS = 5
 _TRIES_OF_A_LIKELY_DEAD_END = 3
 # Each of these tries is paid for.
 _TRIES_OF_A_SEARCH = 8
@@ -180,16 +182,18 @@ class Relay:
         has_all_room = account.needs_room
         async with AsyncExitStack() as held:
             await self._budget.turn_of(account, self._quoter.quote(replace(wanted, searches=0)))
-            on_start = await held.enter_async_context(self._warmup.lead_or_follow(call.conversation.cached_prefixes))
+            lead = await held.enter_async_context(self._warmup.lead_or_follow(call.conversation.cached_prefixes))
             # Runs that have begun go first: one that waits for minutes loses its prompt cache, and then needs more of
             # the rate limit. Money is set aside only after this queue, or those behind could keep it from those ahead.
-            await held.enter_async_context(throttle.slot((account.first_reply_at, asked_at)))
+            free_slot = await held.enter_async_context(throttle.slot((account.first_reply_at, asked_at)))
             demand = self._quoter.with_searches_for(wanted, self._budget.left * (0.9 if has_all_room else 0.5))
             quote = self._quoter.quote(demand)
             hold = await held.enter_async_context(self._budget.hold(account, quote))
             held.enter_context(session.streaming())
             payload = _payload(call, _within(body, demand, hold))
-            attempts[:] = [attempt := Attempt(on_start, patience)]
+            attempts[:] = [attempt := Attempt(lead.started, patience)]
+            for seconds, let_others_go in ((_STALLED_SECONDS, free_slot), (3 * _STALLED_SECONDS, lead.give_up)):
+                held.callback(asyncio.create_task(attempt.when_stalled(seconds, let_others_go)).cancel)
             held.enter_context(session.clock.turn_in_progress(call.agent, attempt.clock.seconds))
             try:
                 await self._send(call, payload, attempt, throttle)

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from bisect import insort
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 
@@ -30,6 +30,7 @@ class Throttle:
         self.paused_in_vain = 0.0
         self._width = math.inf
         self._in_flight = 0
+        self._stalled: set[object] = set()
         self._queue: list[Rank] = []
         self._resume_at = 0.0
         self._was_paused = False
@@ -37,15 +38,22 @@ class Throttle:
         self._changes = Changes()
 
     @asynccontextmanager
-    async def slot(self, rank: Rank) -> AsyncIterator[None]:
+    async def slot(self, rank: Rank) -> AsyncIterator[Callable[[], None]]:
+        """Yields what to call if the request stalls, so that it no longer takes up a place."""
         await self._wait_in_queue(rank)
         if self._was_paused:
             # Otherwise smaller requests could overtake this one and use up what it has waited for.
             self._was_paused, self._resume_at = False, now() + _HEAD_START_SECONDS
         sent = now()
         self._in_flight += 1
+        request = object()
+
+        def stalled() -> None:
+            self._stalled.add(request)
+            self._changes.announce()
+
         try:
-            yield
+            yield stalled
         except Transient as fault:
             # Requests that were already in flight report the same crowding, which should narrow only once.
             if fault.crowded and sent >= self._narrowed_at:
@@ -54,19 +62,23 @@ class Throttle:
             raise
         finally:
             self._in_flight -= 1
+            self._stalled.discard(request)
             self._changes.announce()
 
     async def _wait_in_queue(self, rank: Rank) -> None:
         insort(self._queue, rank)
         try:
             while True:
-                await self._changes.until(lambda: self._queue[0] == rank and self._in_flight + 1 <= self._width)
+                await self._changes.until(lambda: self._queue[0] == rank and self._has_room())
                 if (pause := self._resume_at - now()) <= 0:
                     return
                 await asyncio.sleep(pause)
         finally:
             self._queue.remove(rank)
             self._changes.announce()
+
+    def _has_room(self) -> bool:
+        return self._in_flight - len(self._stalled) + 1 <= self._width
 
     def has_served_since(self, moment: float) -> bool:
         return self._in_flight > 0 or self.last_success >= moment

@@ -30,6 +30,7 @@ from evalgate.sandbox.process import ProcessSandbox
 from evalgate.sandbox.scratch import scratch_bases, scratch_folder
 from evalgate.secrets import Secrets, credentials_in, real_credentials_in
 from evalgate.settings import Settings
+from evalgate.suite.grader_specs import calls_a_judge
 from evalgate.suite.model import Suite
 
 
@@ -57,7 +58,7 @@ async def set_up(
     stop: Callable[[Exception], None],
 ) -> AsyncIterator[Setup]:
     if not (settings.dry_run or settings.cache == "only"):
-        await provider.check(settings.judge_model)
+        await provider.check(settings.judge_model if _needs_a_judge(suite, settings) else None)
     claude = find_claude(settings.claude)
     credentials = Secrets(real_credentials_in(environ, provider.secrets))
     sensitive = sensitive_values(suite.plugins, settings)
@@ -94,3 +95,10 @@ async def set_up(
             started_at=int(time.time()),
         )
         yield Setup(claude, scratch, prices, passed_through(environ, credentials), services)
+
+
+def _needs_a_judge(suite: Suite, settings: Settings) -> bool:
+    """Without cases, the model is being consulted by `init`."""
+    judged = not settings.free_only and any(calls_a_judge(grader) for case in suite.cases for grader in case.graders)
+    mocked = any(tool.type == "agent" for case in suite.cases for server in case.mocks for tool in server.tools)
+    return judged or mocked or not suite.cases

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -90,18 +91,14 @@ def _ask(claude: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
             "PATH": os.environ.get("PATH", os.defpath),
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         }
-        try:
-            return subprocess.run(
-                [str(claude), *arguments],
-                cwd=home,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_TIMEOUT_SECONDS,
-                check=False,
-            )
-        except subprocess.TimeoutExpired as error:
-            raise _no_answer(claude, f"no answer in {_TIMEOUT_SECONDS} s") from error
+        # A first try can run out of time because the machine was busy or suspended.
+        for seconds in (_TIMEOUT_SECONDS, 3 * _TIMEOUT_SECONDS):
+            with suppress(subprocess.TimeoutExpired):
+                argv, nothing = [str(claude), *arguments], subprocess.DEVNULL
+                return subprocess.run(
+                    argv, cwd=home, env=environment, stdin=nothing, capture_output=True, timeout=seconds, check=False
+                )
+    raise _no_answer(claude, f"no answer in {seconds} s")
 
 
 def _no_answer(claude: Path, said: str) -> UserError:

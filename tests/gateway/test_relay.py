@@ -239,3 +239,20 @@ def test_fast_mode_that_a_gateway_turned_on_is_priced():
 def test_compaction_is_billed_beside_the_totals():
     steps = [{"type": "compaction", "input_tokens": 900, "output_tokens": 90}, {"type": "message", "input_tokens": 7}]
     assert Usage.reported({"input_tokens": 7, "iterations": steps}) == Usage(input=907, output=90)
+
+
+@pytest.mark.parametrize("crowded", [False, True])
+def test_a_silent_request_holds_up_no_other_for_long(crowded):
+    """Others could be waiting for the prefix that it warms, or for the one place that a crowded provider has left."""
+    rig = Rig(in_turn(*[Fault(529)] * crowded, Reply("late", delay=280), Reply("ok")))
+    system = [] if crowded else [{"type": "text", "text": WORDS * 9, "cache_control": {"type": "ephemeral"}}]
+
+    async def scenario():
+        silent = asyncio.ensure_future(rig.ask(message() | {"system": system}, rig.session(300)))
+        await asyncio.sleep(1)
+        await rig.ask(message() | {"system": system}, rig.session(300))
+        answered_at = now()
+        await silent
+        return answered_at
+
+    assert 5 <= run_in_virtual_time(scenario()) < 20

@@ -7,6 +7,7 @@ import time
 import psutil
 import pytest
 
+from evalgate.sandbox.claude import find_claude
 from evalgate.scripted import Fault, Reply, ToolUse
 from tests.support import JUDGED, PASS, SAYS_OK, case, has_plugin, hook, steps, write_files
 
@@ -184,7 +185,8 @@ def test_a_server_left_in_the_background_ends_the_run_but_work_is_waited_for(eva
 
 
 def test_a_crash_does_not_pass_a_must_not_trigger_case(evalgate, tmp_path):
-    write_files(tmp_path, {"claude": '#!/bin/sh\n[ "$1" = --version ] && echo 2.1.0 || { echo broken >&2; exit 1; }\n'})
+    script = f'#!/bin/sh\n[ "$1" = -p ] || exec {find_claude(None)} "$@"\necho broken >&2; exit 1\n'
+    write_files(tmp_path, {"claude": script})
     (tmp_path / "claude").chmod(0o755)
     evalgate.write(case("one", NEVER_FIRES))
     result = evalgate.run("--claude", tmp_path / "claude")
