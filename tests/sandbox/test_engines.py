@@ -1,5 +1,6 @@
 """Engines other than a local Docker: how each is found, and that the conformance test passes on it."""
 
+import asyncio
 import hashlib
 import json
 import os
@@ -13,9 +14,10 @@ import pytest
 import trustme
 
 from evalgate.sandbox.base import SandboxUnavailable
+from evalgate.sandbox.capacity import MEMORY_PER_RUN
 from evalgate.sandbox.engine import connect
 from evalgate.sandbox.image import Image
-from tests.sandbox.support import free_port, inside, server, shell
+from tests.sandbox.support import free_port, inside, new_sandbox, server, shell
 from tests.support import write_files
 
 CONFORMANCE = Path(__file__).with_name("test_conformance.py")
@@ -124,3 +126,21 @@ def test_podman_conforms(docker_engine, tmp_path_factory):
 def test_an_engine_that_cannot_be_used_is_explained(environ, message, tmp_path):
     with pytest.raises(SandboxUnavailable, match=message):
         connect({name: value.format(tmp=tmp_path) for name, value in environ.items()})
+
+
+@pytest.mark.parametrize(("size", "limit"), [(2, 1), (6, 2), (64, 4)])
+def test_limits_follow_the_size_of_an_engine_in_a_vm(docker_engine, monkeypatch, size, limit):
+    info = docker_engine.info() | {"KernelVersion": "6.10-linuxkit", "MemTotal": size << 30, "NCPU": 5}
+    monkeypatch.setattr(docker.APIClient, "info", lambda _: info)
+
+    async def main():
+        async with new_sandbox() as sandbox:
+            capacity = sandbox.capacity()
+            idle = capacity.free_memory()
+            async with sandbox.open("run") as box:
+                files = "/sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes"
+                assert int((await shell(box, f"cat {files} 2>/dev/null", cwd=box.layout.root)).output) == limit << 30
+                assert capacity.free_memory() == idle - MEMORY_PER_RUN
+            assert (capacity.processors, capacity.free_memory()) == (5, (size << 30) * 4 // 5)
+
+    asyncio.run(main())

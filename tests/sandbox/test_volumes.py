@@ -115,7 +115,7 @@ def test_a_plugin_is_uploaded_once_and_again_only_if_the_engine_loses_it(docker_
 
             assert await asyncio.gather(read(), read()) == ["content"] * 2
             (volume,) = plugin_volumes(docker_engine, owner)
-            with pytest.raises(docker.errors.APIError, match="in use"):
+            with pytest.raises(docker.errors.APIError, match="409"):
                 docker_engine.api.remove_volume(volume)
             async with sandbox.open("doomed", [tmp_path / "plugin"]) as box:
                 await asyncio.to_thread(sandbox.sweep, [owner])
