@@ -1,10 +1,14 @@
-"""The operator's own HTTP proxy."""
+"""The operator's own HTTP proxy, and the certificates that it signs with."""
 
+import re
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from evalgate.errors import UserError
+
+_LONGEST_BUILD_ARGUMENT = 120_000
 
 
 def proxy_for(url: str, environ: Mapping[str, str]) -> str | None:
@@ -31,3 +35,19 @@ def is_http_url(url: str) -> bool:
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
+
+
+def company_certificates(environ: Mapping[str, str], public: Collection[str] = ()) -> str:
+    """As PEM, for an image's build. The file is often a whole bundle, which is too long for a build argument."""
+    path = Path(environ.get("NODE_EXTRA_CA_CERTS", ""))
+    own = [certificate for certificate in certificates_in(path) if certificate not in public] if path.is_file() else []
+    # A company's certificates are added at the end of a bundle.
+    while sum(map(len, own)) > _LONGEST_BUILD_ARGUMENT:
+        del own[0]
+    return "".join(own)
+
+
+def certificates_in(path: Path) -> list[str]:
+    bodies = re.findall(r"-----BEGIN CERTIFICATE-----([^-]+)-----END", path.read_text(errors="replace"))
+    lines = ("\n".join(re.findall(".{1,64}", "".join(body.split()))) for body in bodies)
+    return [f"-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n" for body in lines]

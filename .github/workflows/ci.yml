@@ -24,7 +24,7 @@ jobs:
       - name: Install the tools that the runner lacks
         run: |
           sudo apt-get update -qq
-          sudo apt-get install -y -qq bubblewrap socat
+          sudo apt-get install -y -qq bubblewrap libarchive-tools podman socat
           "$CONDA/bin/conda" create --quiet --yes --prefix "$PWD/.tools" --override-channels --channel conda-forge act actionlint
       - name: Let bubblewrap make user namespaces
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0

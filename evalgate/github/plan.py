@@ -187,7 +187,7 @@ class Plan:
 
     @property
     def scratch(self) -> Path:
-        """The container's TMPDIR, which holds sockets and so has a short path. Each use removes it as it ends."""
+        """The container's TMPDIR. Each use removes it as it ends."""
         return self.folder.parent / "tmp"
 
     @property

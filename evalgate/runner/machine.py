@@ -11,9 +11,8 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from evalgate.gateway.budget import Account, Budget
-from evalgate.sandbox.capacity import Capacity
+from evalgate.sandbox.capacity import MEMORY_PER_RUN, Capacity
 
-_MEMORY_PER_RUN = 350 << 20
 _MOST_SPARE_MEMORY = 700 << 20
 # Runs mostly wait for the model. More than this would only wait longer for a processor.
 _RUNS_PER_PROCESSOR = 24
@@ -59,7 +58,7 @@ class Machine:
         self._free_memory = capacity.free_memory
         free = capacity.free_memory()
         self._spare_memory = min(_MOST_SPARE_MEMORY, free // 5)
-        by_memory = (free - self._spare_memory) // _MEMORY_PER_RUN
+        by_memory = (free - self._spare_memory) // MEMORY_PER_RUN
         self.default_concurrency = max(1, min(by_memory, _RUNS_PER_PROCESSOR * self.processors))
 
     @asynccontextmanager
@@ -124,8 +123,8 @@ class Machine:
         return next((turn for turn in waiting if self._is_affordable(self._queue[turn])), None)
 
     def _has_memory(self) -> bool:
-        promised = _MEMORY_PER_RUN * sum(place.starting and place.needs_memory for place in self._places)
-        enough = self._free_memory() - promised >= self._spare_memory + _MEMORY_PER_RUN
+        promised = MEMORY_PER_RUN * sum(place.starting and place.needs_memory for place in self._places)
+        enough = self._free_memory() - promised >= self._spare_memory + MEMORY_PER_RUN
         return enough and len(self._places) + 1 <= self._most_places
 
     def _is_affordable(self, place: Place) -> bool:

@@ -12,7 +12,7 @@ import certifi
 import docker
 
 from evalgate.errors import UserError
-from evalgate.proxies import proxy_for
+from evalgate.proxies import certificates_in, company_certificates, proxy_for
 from evalgate.recordings.digests import digest
 from evalgate.sandbox.base import SandboxUnavailable
 from evalgate.sandbox.engine import ENGINE_ERRORS, Engine, reason
@@ -23,7 +23,6 @@ _TRUST_CERTIFICATES = """ARG EXTRA_CA_CERTS
 RUN if command -v update-ca-certificates; then mkdir -p /usr/local/share/ca-certificates \\
     && echo "$EXTRA_CA_CERTS" >/usr/local/share/ca-certificates/extra.crt && update-ca-certificates; fi
 """
-_LONGEST_ARGUMENT = 120_000
 _LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 _NETWORK_ADVICE = (
     "Check the network. Behind a proxy, set HTTP_PROXY and HTTPS_PROXY, and NODE_EXTRA_CA_CERTS for its CA."
@@ -64,7 +63,11 @@ class Image:
             self._build(self._recipe, self.base, target="sandbox")
         if not self._exists(self.tag):
             # The base may have been built on another network, or by someone else.
-            trust = _TRUST_CERTIFICATES if _company_certificates(self._environ) else ""
+            trust = (
+                _TRUST_CERTIFICATES
+                if company_certificates(self._environ, certificates_in(Path(certifi.where())))
+                else ""
+            )
             self._build(f"FROM {self.base}\nUSER root\n{trust}{self._fragment}\n".encode(), self.tag)
 
     def _exists(self, tag: str) -> bool:
@@ -89,7 +92,7 @@ class Image:
         self._say(f"Building the image {tag}, once.")
         # Engines keep the proxy arguments out of an image and its history.
         arguments = _proxy_arguments(self._environ, on_this_machine=self._engine.shares_kernel)
-        if certificates := _company_certificates(self._environ):
+        if certificates := company_certificates(self._environ, certificates_in(Path(certifi.where()))):
             arguments["EXTRA_CA_CERTS"] = certificates
         steps = self._engine.api.build(
             fileobj=io.BytesIO(recipe),
@@ -120,25 +123,6 @@ def _proxy_arguments(environ: Mapping[str, str], *, on_this_machine: bool) -> di
         arguments["no_proxy"] = exempt
     # apt reads only the lower-case names, and some tools only the others.
     return arguments | {name.upper(): value for name, value in arguments.items()}
-
-
-def _company_certificates(environ: Mapping[str, str]) -> str:
-    """The file is often a whole bundle, which is too long for a build argument, so public authorities are left out."""
-    path = Path(environ.get("NODE_EXTRA_CA_CERTS", ""))
-    if not path.is_file():
-        return ""
-    public = set(_certificates_in(Path(certifi.where())))
-    own = [certificate for certificate in _certificates_in(path) if certificate not in public]
-    # A company's certificates are added at the end of a bundle.
-    while sum(map(len, own)) > _LONGEST_ARGUMENT:
-        del own[0]
-    return "".join(own)
-
-
-def _certificates_in(path: Path) -> list[str]:
-    bodies = re.findall(r"-----BEGIN CERTIFICATE-----([^-]+)-----END", path.read_text(errors="replace"))
-    lines = ("\n".join(re.findall(".{1,64}", "".join(body.split()))) for body in bodies)
-    return [f"-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n" for body in lines]
 
 
 def _read_fragment(path: Path) -> str:

@@ -31,7 +31,7 @@ def run_container(image: str, step: str, plan: Plan, environ: Mapping[str, str],
         options = [
             *("--rm", "--init", "--network=host", "--security-opt=no-new-privileges", f"--name={_name(plan)}"),
             f"--workdir={environ['GITHUB_WORKSPACE']}",
-            *(f"--env={setting}" for setting in (f"TMPDIR={plan.scratch}", "HOME=/tmp", "EVALGATE_IN_CONTAINER=1")),
+            *(f"--env={setting}" for setting in (f"TMPDIR={plan.scratch}", "HOME=/tmp")),
             # A name without a value takes it from docker's own environment, so no secret is in argv.
             *(f"--env={name}" for name in variables),
             *(_mount(path, path) for path in shared),

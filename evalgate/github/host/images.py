@@ -10,6 +10,7 @@ from evalgate.errors import Unscored
 from evalgate.github.host.engine import docker
 from evalgate.github.host.passthrough import PROXY_VARIABLES
 from evalgate.github.plan import Deadline
+from evalgate.proxies import company_certificates
 from evalgate.text import inert
 
 _ACTION_ROOT = Path(__file__).parents[3]
@@ -35,14 +36,16 @@ def pull_if_missing(image: str, environ: Mapping[str, str], deadline: Deadline) 
 
 
 def _build_stage(stage: str, tag: str, environ: Mapping[str, str], deadline: Deadline) -> str:
+    if certificates := company_certificates(environ):
+        environ = {**environ, "EXTRA_CA_CERTS": certificates}
     # A build argument without a value takes it from the environment, so a proxy's password stays out of argv.
-    proxies = [f"--build-arg={name}" for name in PROXY_VARIABLES if name in environ]
+    network = [f"--build-arg={name}" for name in (*PROXY_VARIABLES, "EXTRA_CA_CERTS") if name in environ]
     # A builder that another step chose may keep its images to itself.
     environ = {name: value for name, value in environ.items() if name != "BUILDX_BUILDER"}
     with tempfile.TemporaryDirectory() as folder:
         image_id = Path(folder, "id")
         options = ["--network=host", "--force-rm", f"--target={stage}", f"--tag={tag}", f"--iidfile={image_id}"]
-        command = ["docker", "build", *options, *proxies, str(_ACTION_ROOT)]
+        command = ["docker", "build", *options, *network, str(_ACTION_ROOT)]
         for _ in range(_ATTEMPTS):
             done = subprocess.run(command, env=environ, check=False, timeout=deadline.seconds_left)
             if done.returncode == 0:
@@ -50,5 +53,5 @@ def _build_stage(stage: str, tag: str, environ: Mapping[str, str], deadline: Dea
     raise Unscored(
         "sandbox_error",
         "The image did not build; the run's log says why. The runner must reach Docker Hub, Debian's packages and "
-        "PyPI, directly or through HTTPS_PROXY and HTTP_PROXY.",
+        "PyPI, directly or through HTTPS_PROXY and HTTP_PROXY. Name a company's CA in NODE_EXTRA_CA_CERTS.",
     )
