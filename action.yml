@@ -176,7 +176,7 @@ runs:
       working-directory: ${{ github.action_path }}
       env:
         EVALGATE_INPUTS: ${{ toJSON(inputs) }}
-      run: exec python3 -BES -m evalgate.github.host prepare
+      run: exec python3 -BES -m evalgate.action.host prepare
 
     - name: Restore this ref's recordings
       if: steps.prepare.outputs.restore == 'true' && steps.prepare.outputs.own-prefix
@@ -212,7 +212,7 @@ runs:
         EVALGATE_INPUTS: ${{ toJSON(inputs) }}
         EVALGATE_FOLDER: ${{ steps.prepare.outputs.folder }}
         EVALGATE_ACTION_STARTED: ${{ steps.prepare.outputs.started }}
-      run: exec python3 -BES -m evalgate.github.host evaluate
+      run: exec python3 -BES -m evalgate.action.host evaluate
 
     - name: Save recordings
       if: always() && steps.evaluate.outputs.save == 'true'
@@ -244,7 +244,7 @@ runs:
         EVALGATE_FOLDER: ${{ steps.prepare.outputs.folder }}
         EVALGATE_ACTION_IMAGE: ${{ steps.evaluate.outputs.image }}
         EVALGATE_ARTIFACT_URL: ${{ steps.upload.outputs.artifact-url }}
-      run: exec python3 -BES -m evalgate.github.host publish
+      run: exec python3 -BES -m evalgate.action.host publish
 
     - name: Finish
       if: always() && steps.prepare.outputs.folder
@@ -253,4 +253,4 @@ runs:
       env:
         EVALGATE_FOLDER: ${{ steps.prepare.outputs.folder }}
         EVALGATE_EXIT_CODE: ${{ steps.evaluate.outputs.exit-code }}
-      run: exec python3 -BES -m evalgate.github.host finish
+      run: exec python3 -BES -m evalgate.action.host finish

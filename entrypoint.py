@@ -5,20 +5,17 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 
+from evalgate.action import publishing
+from evalgate.action.earlier import with_earlier_results
+from evalgate.action.inputs import is_keyless, read_settings, run_environment
+from evalgate.action.merging import merge_shards
+from evalgate.action.plan import Deadline, Inputs, Plan
+from evalgate.action.publishing import publish
+from evalgate.action.steps import exit_code_of, failed_result
 from evalgate.bugs import LOG_NAME, BugLog, logging_bugs
-from evalgate.evaluate import evaluate
-from evalgate.github import outcome
+from evalgate.console import Progress, evaluate, present
 from evalgate.github.context import Context
-from evalgate.github.earlier import with_earlier_results
-from evalgate.github.failure import failed_result
-from evalgate.github.inputs import is_keyless, read_settings, run_environment
-from evalgate.github.merging import merge_shards
-from evalgate.github.plan import Deadline, Inputs, Plan
-from evalgate.github.publishing import publish
-from evalgate.github.steps import exit_code_of
-from evalgate.outputs import write_outputs
 from evalgate.results.document import ResultDocument
-from evalgate.runner.progress import Progress
 from evalgate.text import inert
 
 
@@ -35,7 +32,7 @@ def run(inputs: Inputs, plan: Plan, context: Context, environ: Mapping[str, str]
     if document is None:
         return 0
     document.commit = document.commit or context.pushed_commit or context.sha
-    outcome.record(document, plan, environ)
+    publishing.record(document, plan, environ)
     return document.verdict.exit_code
 
 
@@ -47,14 +44,14 @@ def _result(inputs: Inputs, plan: Plan, context: Context, environ: Mapping[str, 
         # The shards may have checked out another commit than the branch's.
         settings = settings if inputs["history"] or document.commit == context.sha else replace(settings, history=None)
         with logging_bugs(environ, plan.results / LOG_NAME):
-            write_outputs(document, plan.results, settings, Progress(quiet=False, verbose=False))
+            present(document, plan.results, settings, Progress())
     else:
         used = Deadline.of(inputs, environ).seconds_used
-        if not (evaluated := evaluate(settings, environ, commit=context.pushed_commit, seconds_used=used).document):
+        if not (evaluated := evaluate(settings, environ, commit=context.pushed_commit, seconds_used=used)):
             return None
         document = evaluated
     if is_keyless(context, environ):
-        outcome.settle_keyless(document, pass_unevaluated=inputs.pass_unevaluated)
+        publishing.settle_keyless(document, pass_unevaluated=inputs.pass_unevaluated)
     return document
 
 

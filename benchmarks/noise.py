@@ -13,7 +13,7 @@ from statistics import fmean
 from evalgate.results.document import Arms, CaseResult, Interval, ResultDocument, Run, SuiteInfo
 from evalgate.results.scores import TOLERANCE
 from evalgate.verdict.conclusion import conclude
-from evalgate.verdict.confirmation import DEFAULT_MAX_RUNS, plan_confirmation
+from evalgate.verdict.gates import DEFAULT_MAX_RUNS, plan_confirmation
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from evalgate.scripted import Reply, Request, ToolUse
 from evalgate.scripted.billing import CHARACTERS_PER_TOKEN
-from evalgate.scripted.reactions import loaded_skill, offered_skills, verdict
+from evalgate.scripted.script import loaded_skill, offered_skills, verdict
 
 SKILLS = 7
 _SKILL_TOKENS = 1000

@@ -38,3 +38,12 @@ class RetryRun(Exception):
         self.reason: PartialReason = reason
         # The next attempt should have the machine to itself.
         self.alone = alone
+
+
+class UnusableFile(Exception):
+    """A file or path of a suite or a plugin that cannot be used at all. The loader turns it into a problem."""
+
+    def __init__(self, message: str, fix: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.fix = fix
+        self.line = line

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 def now() -> float:
@@ -40,6 +41,28 @@ async def together(work: Iterable[Awaitable[T]]) -> list[T]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
+async def both(first: Awaitable[T], second: Awaitable[U]) -> tuple[T, U]:
+    """`together` for two results of different types."""
+    work: list[Awaitable[Any]] = [first, second]
+    one, other = await together(work)
+    return one, other
+
+
 async def until_any(*futures: asyncio.Future[Any]) -> None:
     """Returns once one of them is done. It cancels none and raises none of their errors."""
     await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+
+
+class Changes:
+    """Like asyncio.Condition without its lock, so that code which is being cancelled can still announce."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def announce(self) -> None:
+        self._event.set()
+        self._event = asyncio.Event()
+
+    async def until(self, holds: Callable[[], object]) -> None:
+        while not holds():
+            await self._event.wait()

@@ -1,10 +1,19 @@
-"""Keeps text from plugins, cases and models inert in a terminal or a CI log."""
+"""Writes text for people, and keeps text from plugins, cases and models inert in a terminal or a CI log."""
 
 import re
+from collections.abc import Sequence
+from datetime import datetime, timezone
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # GitHub's runner obeys "::name::" at the start of a line and "##[name]" anywhere in one.
 _LINE_COMMAND = re.compile(r"^([^\S\n]*):(?=:)", re.MULTILINE)
+# By `PluginFault.kind`: what failed, and how.
+FAULT_WORDS = {
+    "hook_not_started": ("hook", "could not start"),
+    "hook_crashed": ("hook", "crashed"),
+    "hook_timed_out": ("hook", "timed out"),
+    "server_not_started": ("MCP server", "did not start"),
+}
 
 
 def inert(text: str) -> str:
@@ -23,3 +32,20 @@ def one_line(text: str, limit: int = 200) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def timestamp() -> str:
+    now = datetime.now(timezone.utc)  # noqa: UP017 - the action's own steps may run on Python 3.10
+    return now.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    """Such as "`a`, `b`, `c` and 2 more"."""
+    shown = [f"`{one_line(name, 60)}`" for name in names[:most]]
+    if len(names) > most:
+        shown.append(f"{len(names) - most:,} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def quoted(value: object) -> str:
+    return f"`{shorten(str(value), 80)}`"

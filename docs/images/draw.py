@@ -8,8 +8,8 @@ import cmarkgfm
 from cmarkgfm.cmark import Options
 from playwright.sync_api import Browser, sync_playwright
 
-from evalgate.reports.formats import render
 from evalgate.reports.links import Links
+from evalgate.reports.registry import render
 from evalgate.results.document import ResultDocument
 from evalgate.results.storage import read_document
 

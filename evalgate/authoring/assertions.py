@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from evalgate.authoring import regex_dialect
-from evalgate.authoring.fields import Fields, snake_case
-from evalgate.suite.globs import glob_error, matching
-from evalgate.suite.grader_specs import (
+from evalgate.authoring.eval_files import Fields, snake_case
+from evalgate.errors import UnusableFile
+from evalgate.formats.globs import glob_error, matching
+from evalgate.graders.registry import (
     CommandGrader,
     FileExistsGrader,
     FileTarget,
@@ -17,7 +18,8 @@ from evalgate.suite.grader_specs import (
     RegexGrader,
     ToolUsedGrader,
 )
-from evalgate.suite.problems import Unreadable, listed, quoted
+from evalgate.suite.problems import listed
+from evalgate.text import quoted
 
 _TYPE_KEYS = ("type", "kind", "check_type", "assertion_type", "check")
 _STATEMENT_KEYS = ("text", "description", "assertion", "check", "statement", "expectation", "criterion", "criteria")
@@ -71,7 +73,7 @@ def to_grader(assertion: Any, inputs: Collection[str], notes: list[str]) -> Grad
     if isinstance(assertion, str):
         return _judge(assertion, assertion)
     if not isinstance(assertion, dict):
-        raise Unreadable("It is neither a sentence nor an object.", "Write it as a sentence.")
+        raise UnusableFile("It is neither a sentence nor an object.", "Write it as a sentence.")
     return _Assertion(assertion, inputs, notes).grader()
 
 
@@ -123,7 +125,7 @@ class _Assertion:
         wanted = self.fields.take(bool, *expected, "should_match", "should_exist", "exists")
         if denied or wanted is False:
             if self.negated:
-                raise Unreadable("It is negated twice, by its type and by a key.", "Keep the one that you mean.")
+                raise UnusableFile("It is negated twice, by its type and by a key.", "Keep the one that you mean.")
             self.negated = True
 
     def grader(self) -> Grader:
@@ -148,14 +150,14 @@ class _Assertion:
     def _refuse_unread(self) -> None:
         """An unknown key may be the very thing to check, or change what the rest means."""
         if keys := self.fields.unread():
-            raise Unreadable(f"No grader can express its {listed(keys)}.", "Remove that, or write a grader yourself.")
+            raise UnusableFile(f"No grader can express its {listed(keys)}.", "Remove that, or write a grader yourself.")
 
     def _take_text_as_value(self) -> None:
         """`text` is the statement in most files, and the thing to look for in some."""
         if key := next((key for key in ("text", "check") if key in self.statements), None):
             if _is_sentence(self.statements[key]) and "description" not in self.statements:
                 message = f"Its {quoted(key)} may be the text to look for, or only a description."
-                raise Unreadable(message, "Put the text to look for under `value`, or remove the type.")
+                raise UnusableFile(message, "Put the text to look for under `value`, or remove the type.")
             self.notes.append(
                 f"The {quoted(key)} of {quoted(self.type.written)} assertions was read as what to look for"
             )
@@ -170,14 +172,14 @@ class _Assertion:
             statements += [f"Expected: {text}" for text in fields.take_texts("expected")]
         self._take_target(_REPLY | {"trace", "transcript"})
         if kind.written and not kind.operation and fields.unread():
-            raise Unreadable(f"No grader is known to match the type {quoted(kind.written)}.", _BY_HAND)
+            raise UnusableFile(f"No grader is known to match the type {quoted(kind.written)}.", _BY_HAND)
         file = self._file()
         if kind.operation == "judge":
             self._note_unused(fields.unread())
         else:
             self._refuse_unread()
         if not statements:
-            raise Unreadable("It does not say what to check.", "Give a sentence under `text`.")
+            raise UnusableFile("It does not say what to check.", "Give a sentence under `text`.")
         criteria = "\n\n".join(dict.fromkeys(statements))
         if kind.negated:
             criteria += f"\n\nThe author filed this check as `{kind.written}`: it is about what must not occur."
@@ -199,14 +201,14 @@ class _Assertion:
         if path is None:
             return None
         if re.search(r"[*?]", path):
-            raise Unreadable(f"A grader reads one file, and {quoted(path)} is a glob.", "Name the file.")
+            raise UnusableFile(f"A grader reads one file, and {quoted(path)} is a glob.", "Name the file.")
         return FileTarget(source="file", path=_workspace_path(path))
 
     def _regex(self, name: str) -> Grader:
         fields, kind, file = self.fields, self.type, self._file()
         self._take_target(_REPLY | {"file"} if file else _REPLY)
         if "file" in kind.words and not file:
-            raise Unreadable("It does not say which file to look in.", "Add `path`.")
+            raise UnusableFile("It does not say which file to look in.", "Add `path`.")
         flags = fields.take(str, "flags") or ""
         if "icontains" in kind.words or fields.take(bool, "case_sensitive") is False:
             flags += "i"
@@ -216,7 +218,7 @@ class _Assertion:
         key = next(filter(fields.has, (*_REGEX_KEYS, *_VALUE_KEYS)), "value")
         texts = fields.take_texts(key)
         if not texts or not all(texts):
-            raise Unreadable("It has no text to look for.", "Give that under `value`.")
+            raise UnusableFile("It has no text to look for.", "Give that under `value`.")
         is_regex = (kind.operation == "regex" or key in _REGEX_KEYS) if said_regex is None else said_regex
         if is_regex and not said_regex and kind.operation != "regex" and regex_dialect.escape(texts[0]) != texts[0]:
             self.notes.append(f"The {quoted(key)} of {quoted(kind.written)} assertions was read as a regex")
@@ -235,10 +237,10 @@ class _Assertion:
         if len(patterns) == 1:
             return regexes[0]
         if any(other != flags or re.search(r"(?<!\\)\\[1-9]", pattern) for pattern, other in regexes):
-            raise Unreadable("Its regexes cannot be joined into one.", "Give each an assertion of its own.")
+            raise UnusableFile("Its regexes cannot be joined into one.", "Give each an assertion of its own.")
         if self.negated and "all" in self.type.words:
             message = "It may forbid each of its texts, or only all of them together."
-            raise Unreadable(message, "Use `not_contains` to forbid each.")
+            raise UnusableFile(message, "Use `not_contains` to forbid each.")
         if self.negated or "any" in self.type.words or self.type.operation in _ANCHORED:
             return "|".join(patterns), flags
         if "all" not in self.type.words:
@@ -250,20 +252,20 @@ class _Assertion:
         is_folder = self.type.operation == "folder" or path.endswith("/")
         glob = f"{path.rstrip('/')}/**" if is_folder else path
         if reason := glob_error(glob):
-            raise Unreadable(f"{quoted(path)} can match no file of the workspace: {reason}.", "Correct the path.")
+            raise UnusableFile(f"{quoted(path)} can match no file of the workspace: {reason}.", "Correct the path.")
         if not matching(glob, self.inputs):
             if is_folder:
                 self.notes.append("A folder counts as existing only if the run created a file in it")
             return FileExistsGrader(name=name, path=glob, exists=not self.negated)
         if re.search(r"[*?]", path):
-            raise Unreadable(f"{quoted(path)} matches an input file, and graders see only created ones.", _BY_HAND)
+            raise UnusableFile(f"{quoted(path)} matches an input file, and graders see only created ones.", _BY_HAND)
         # `file_exists` sees only the files that a run creates.
         return self._run(name, f"test {'! ' * self.negated}-e {shlex.quote(f'./{path}')}")
 
     def _command(self, name: str) -> Grader:
         command = self.fields.take(str, "command", "cmd", "run", "value") or ""
         if self.negated or not command.strip():
-            raise Unreadable("It gives no command that must succeed.", _BY_HAND)
+            raise UnusableFile("It gives no command that must succeed.", _BY_HAND)
         return self._run(name, command)
 
     def _run(self, name: str, command: str) -> Grader:
@@ -273,7 +275,7 @@ class _Assertion:
     def _tool(self, name: str) -> Grader:
         tool = self.fields.take(str, "tool", "tool_name", "value") or ""
         if not re.fullmatch(r"[A-Z][A-Za-z]+|mcp__[\w-]+", tool):
-            raise Unreadable(f"Claude Code has no tool {quoted(tool)}.", "Give its exact name, such as `Bash`.")
+            raise UnusableFile(f"Claude Code has no tool {quoted(tool)}.", "Give its exact name, such as `Bash`.")
         if self.negated:
             return ToolUsedGrader(name=name, tool=tool, min=0, max=0, arm="both")
         return ToolUsedGrader(name=name, tool=tool)
@@ -281,5 +283,5 @@ class _Assertion:
 
 def _workspace_path(written: str) -> str:
     if re.search(r"\{\w+\}|\$\w|<\w+>", written):
-        raise Unreadable(f"{quoted(written)} holds a placeholder.", "Give a path relative to the workspace.")
+        raise UnusableFile(f"{quoted(written)} holds a placeholder.", "Give a path relative to the workspace.")
     return written.strip()

@@ -5,10 +5,10 @@ import re
 from evalgate.authoring import terminal
 from evalgate.authoring.cases import READ_ONLY_TOOLS, RESERVED_NAMES, NewCase, write_case
 from evalgate.authoring.project import find_project
+from evalgate.config import Settings
 from evalgate.errors import UserError
-from evalgate.settings import Settings
-from evalgate.suite.grader_specs import LlmGrader
-from evalgate.suite.problems import quoted
+from evalgate.graders.registry import LlmGrader
+from evalgate.text import quoted
 
 _PROMPT = "TODO: write the request as a user would type it, without naming the skill."
 _RUBRIC = "TODO: write what a good reply must show, so that a judge can pass or fail it."

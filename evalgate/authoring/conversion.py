@@ -22,18 +22,17 @@ from evalgate.authoring.cases import (
 )
 from evalgate.authoring.eval_files import Eval, EvalsFile, read_entry, read_evals
 from evalgate.authoring.owner import find_owner
-from evalgate.authoring.project import Project
+from evalgate.authoring.project import Project, Skill
 from evalgate.authoring.regex_dialect import escape
 from evalgate.authoring.repository import offer_set_up
-from evalgate.authoring.skills import Skill
-from evalgate.errors import UserError
-from evalgate.settings import Settings
+from evalgate.config import Settings
+from evalgate.errors import UnusableFile, UserError
+from evalgate.graders.registry import Grader, ToolUsedGrader
 from evalgate.suite import layout
 from evalgate.suite.documents import parse_markdown
 from evalgate.suite.files import confine, locate, read_text, real
-from evalgate.suite.grader_specs import Grader, ToolUsedGrader
-from evalgate.suite.problems import Problems, Unreadable, did_you_mean, listed, quoted
-from evalgate.text import count
+from evalgate.suite.problems import Problems, did_you_mean, listed
+from evalgate.text import count, quoted
 
 # skill-creator runs a task with every tool, and for as long as it takes.
 _TASK_OPTIONS = {"max_turns": 30, "timeout_seconds": 600, "allowed_tools": [*READ_ONLY_TOOLS, "Write", "Edit", "Bash"]}
@@ -49,7 +48,7 @@ def convert(file: Path, settings: Settings, *, skill_name: str | None, yes: bool
     if not (owner.skill or owner.project.plugins) and len(expected) == 1:
         owner = find_owner(folder, settings, chosen=None, declared=min(expected))
     settings, project, skill = owner.settings, owner.project, owner.skill
-    project.refuse_errors(project.problems)
+    project.refuse_errors()
     # A run from further up would otherwise give these cases the enclosing plugin.
     plugins = (
         {"plugins": [os.path.relpath(project.root, project.eval_dir / "case")]} if owner.is_skill_left_out() else {}
@@ -88,7 +87,7 @@ def convert(file: Path, settings: Settings, *, skill_name: str | None, yes: bool
 def _expected_skills(source: EvalsFile) -> set[str]:
     names = set[str]()
     for entry in source.entries:
-        with suppress(Unreadable):
+        with suppress(UnusableFile):
             names.update(read_entry(entry).expected_skills or ())
     return names
 
@@ -119,7 +118,7 @@ class _Converter:
                 names.add(name := free_name(converter._name(entry, number), names.__contains__))
                 place += f" ({name})"
                 cases[number] = converter._case(entry, name, notes)
-            except Unreadable as error:
+            except UnusableFile as error:
                 terminal.warn(f"{file}: error: {place} was not converted. {error} {error.fix}".rstrip())
                 continue
             for note in dict.fromkeys([*(f"The key {quoted(key)} was not used" for key in entry.unread), *notes]):
@@ -138,10 +137,10 @@ class _Converter:
         checks = _result_graders(entry, inputs, notes)
         if not checks and entry.should_trigger is None and entry.expected_skills is None:
             found = f" These keys mean nothing here: {listed(entry.unread)}." if entry.unread else ""
-            raise Unreadable(f"It has nothing to grade by.{found}", "Add `expectations` or `expected_output`.")
+            raise UnusableFile(f"It has nothing to grade by.{found}", "Add `expectations` or `expected_output`.")
         graders = (*checks, *self._path_graders(entry, notes))
         if not graders:
-            raise Unreadable("It checks only that a skill fires, which a slash command does unseen.", "Remove it.")
+            raise UnusableFile("It checks only that a skill fires, which a slash command does unseen.", "Remove it.")
         tags = [
             *([slug(self.skill.name, "skill")] if self.skill else []),
             *entry.tags,
@@ -155,7 +154,7 @@ class _Converter:
         options |= (_TASK_OPTIONS if checks else _TRIGGER_OPTIONS) | entry.options
         for problem in load_alone(NewCase(name, prompt, graders, options)).problems:
             if problem.severity == "error":
-                raise Unreadable(problem.message, "Correct the entry.")
+                raise UnusableFile(problem.message, "Correct the entry.")
         return NewCase(name, prompt, graders, options | self.options, inputs)
 
     def _for_entry(self, entry: Eval, notes: list[str]) -> "_Converter":
@@ -173,12 +172,12 @@ class _Converter:
         if not self.project.plugins:
             return Skill((name,))
         hint = did_you_mean(name, [skill.name for skill in self.skills])
-        raise Unreadable(f"The plugin has no skill {quoted(name)}.{hint}", "Correct the name.")
+        raise UnusableFile(f"The plugin has no skill {quoted(name)}.{hint}", "Correct the name.")
 
     def _path_graders(self, entry: Eval, notes: list[str]) -> Iterator[Grader]:
         wanted = [self._named(name) for name in entry.expected_skills or ()]
         if entry.expected_skills == [] and entry.should_trigger:
-            raise Unreadable("It should trigger a skill, and yet expects none.", "Keep the key that you mean.")
+            raise UnusableFile("It should trigger a skill, and yet expects none.", "Keep the key that you mean.")
         if entry.should_trigger is False or entry.expected_skills == []:
             # Beside a skill that must not trigger, an expected one is the skill that takes the request instead.
             unwanted = self.skill or _any_of(wanted or self._all_skills(entry))
@@ -210,9 +209,9 @@ class _Converter:
             path = written.replace("\\", "/")
             for name, source in self._copies(path) if content is None else [(_inline_path(path), content)]:
                 if inputs.setdefault(name, source) != source:
-                    raise Unreadable(f"Two input files would both be {quoted(name)}.", "Rename one.")
+                    raise UnusableFile(f"Two input files would both be {quoted(name)}.", "Rename one.")
         if clash := [str(parent) for name in inputs for parent in PurePosixPath(name).parents if str(parent) in inputs]:
-            raise Unreadable(f"The input {quoted(clash[0])} would be both a file and a folder.", "Rename one.")
+            raise UnusableFile(f"The input {quoted(clash[0])} would be both a file and a folder.", "Rename one.")
         return inputs
 
     def _copies(self, written: str) -> Iterator[tuple[str, Path | str]]:
@@ -225,7 +224,7 @@ class _Converter:
         is_folder = os.path.isdir(start / written)  # noqa: PTH112 - Path.is_dir raises on a name that is too long.
         path = locate(written, start, boundary, "folder" if is_folder else "file")
         if real(self.project.eval_dir).is_relative_to(path):
-            raise Unreadable(f"{quoted(written)} holds the suite itself.", "List the input files one by one.")
+            raise UnusableFile(f"{quoted(written)} holds the suite itself.", "List the input files one by one.")
         relative = Path(os.path.relpath(start / written, start))
         name = Path(*(part for part in relative.parts if part != ".."))
         for each in sorted(path.rglob("*")) if is_folder else [path]:
@@ -241,12 +240,12 @@ def _inline_path(written: str) -> str:
     path = PurePosixPath(written)
     unfit = not written.isprintable() or any(part == ".." or len(part.encode()) > 255 for part in path.parts)
     if unfit or path.is_absolute() or not path.parts:
-        raise Unreadable(f"{quoted(written)} is no path inside the workspace.", "Give a relative path.")
+        raise UnusableFile(f"{quoted(written)} is no path inside the workspace.", "Give a relative path.")
     return str(path)
 
 
 def _result_graders(entry: Eval, inputs: Collection[str], notes: list[str]) -> list[Grader]:
-    """Raises Unreadable if an assertion has no grader: a case without it would pass runs that the entry fails."""
+    """Raises UnusableFile if an assertion has no grader: a case without it would pass runs that the entry fails."""
     graders, faults = list[Grader](), list[str]()
     items = (item for assertion in entry.assertions for item in assertions.split(assertion))
     for number, item in enumerate(items, 1):
@@ -257,10 +256,10 @@ def _result_graders(entry: Eval, inputs: Collection[str], notes: list[str]) -> l
                 and (new := assertions.to_grader(item, inputs, notes)) not in graders
             ):
                 graders.append(new)
-        except Unreadable as error:
+        except UnusableFile as error:
             faults.append(f"\n  Assertion {number}, {quoted(item)}: {error} {error.fix}")
     if faults:
-        raise Unreadable(f"{count(len(faults), 'assertion')} cannot be carried over.{''.join(faults)}", "")
+        raise UnusableFile(f"{count(len(faults), 'assertion')} cannot be carried over.{''.join(faults)}", "")
     width = len(str(len(graders)))
     names = (f"{n:0{width}}-{slug(' '.join(one.name.split()[:6]), 'expectation')}" for n, one in enumerate(graders, 1))
     named: dict[str, Grader] = dict(zip(names, graders, strict=True))
@@ -291,7 +290,7 @@ def _prompt_in(folder: Path) -> list[str] | None:
     file = folder / layout.PROMPT_FILE
     try:
         return parse_markdown(file, read_text(file), Problems()).body.split()
-    except Unreadable:
+    except UnusableFile:
         return None
 
 
@@ -299,5 +298,5 @@ def _has_graders(folder: Path, case: NewCase) -> bool:
     texts = {name: text for name, text in case_texts(case).items() if name.startswith("graders/")}
     try:
         return all(read_text(folder / name) == text for name, text in texts.items())
-    except Unreadable:
+    except UnusableFile:
         return False

@@ -5,14 +5,22 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from evalgate.authoring.fields import Fields, as_list, checked, snake_case
-from evalgate.errors import UserError
-from evalgate.suite import limits
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from evalgate.errors import UnusableFile, UserError
+from evalgate.formats import limits
 from evalgate.suite.files import parse_json, read_text
-from evalgate.suite.problems import Unreadable, listed, quoted
+from evalgate.suite.problems import listed
+from evalgate.text import quoted
 
+T = TypeVar("T")
+
+_NOUNS = {str: "text", bool: "true or false", int: "a whole number", float: "a number"}
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {
+    kind: TypeAdapter(kind, config=ConfigDict(coerce_numbers_to_str=True)) for kind in _NOUNS
+}
 MAX_BYTES = 20 * limits.MEGABYTE
 MAX_EVALS = 5000
 
@@ -40,6 +48,62 @@ _PHRASES = {
     "contains": ("must_contain", "should_contain", "expected_contains", "expected_output_contains"),
     "not_contains": ("must_not_contain", "should_not_contain", "expected_not_contains"),
 }
+
+
+class Fields:
+    """The keys of one object that have not been read yet. `shouldTrigger` and `Should-Trigger` are `should_trigger`."""
+
+    def __init__(self, data: dict[str, Any]) -> None:
+        self._unread = dict(data)
+
+    def has(self, *names: str) -> bool:
+        return any(snake_case(key) in names for key in self._unread)
+
+    def peek(self, name: str) -> Any:
+        return next((value for key, value in self._unread.items() if snake_case(key) == name), None)
+
+    def take_all(self, *names: str) -> dict[str, Any]:
+        """By the keys as they are written, in the file's order. A null counts as absent."""
+        taken = {key: self._unread.pop(key) for key in list(self._unread) if snake_case(key) in names}
+        return {key: value for key, value in taken.items() if value is not None}
+
+    def take(self, kind: type[T], *names: str) -> T | None:
+        """The value under the first of these names that has one. Any other stays unread."""
+        for name in names:
+            values = [checked(kind, key, value) for key, value in self.take_all(name).items()]
+            if any(value != values[0] for value in values):
+                raise UnusableFile(f"{quoted(name)} is given in two spellings, with different values.", "Keep one.")
+            if values:
+                return values[0]
+        return None
+
+    def take_texts(self, *names: str) -> list[str]:
+        """The items under all of these names, each of which holds one text or a list."""
+        return [checked(str, key, item) for key, value in self.take_all(*names).items() for item in as_list(value)]
+
+    def unread(self) -> list[str]:
+        """Without the keys that hold nothing."""
+        return [key for key, value in self._unread.items() if value not in (None, "", [], {})]
+
+    def put(self, key: str, value: Any) -> None:
+        self._unread[key] = value
+
+
+def snake_case(text: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\s-]+", "_", text.strip()).lower()
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def checked(kind: type[T], key: str, value: Any) -> T:
+    """Accepts what people type for it, such as "yes" for true and 3 for "3"."""
+    try:
+        return cast(T, _ADAPTERS[kind].validate_python(value))
+    except ValidationError as error:
+        message = f"{quoted(key)} holds {quoted(value)}, where {_NOUNS[kind]} is expected."
+        raise UnusableFile(message, "Correct it.") from error
 
 
 @dataclass(frozen=True)
@@ -94,7 +158,7 @@ def read_evals(file: Path) -> EvalsFile:
         raise UserError(f"--from: there is no file {file}. Give the path of skill-creator's evals.json.")
     try:
         source = _file(_parse(read_text(file, MAX_BYTES), by_line=file.suffix.lower() == ".jsonl"))
-    except Unreadable as error:
+    except UnusableFile as error:
         raise UserError(f"{file}{f':{error.line}' if error.line else ''}: {error} {error.fix}") from error
     if not source.entries:
         found = f" It has {listed(source.unread[:20])}." if source.unread else ""
@@ -112,8 +176,8 @@ def _parse(text: str, *, by_line: bool) -> Any:
     for number, line in enumerate(text.split("\n"), 1):
         try:
             entries += [_parse(line, by_line=False)] if line.strip() else []
-        except Unreadable as error:
-            raise Unreadable(str(error), error.fix, number) from error
+        except UnusableFile as error:
+            raise UnusableFile(str(error), error.fix, number) from error
     return entries
 
 
@@ -121,7 +185,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A JSON parser keeps the last value of a repeated key, and drops the others."""
     data = dict(pairs)
     if lost := [key for key, value in pairs if value is not data[key] and value != data[key]]:
-        raise Unreadable(f"One object has the key {quoted(lost[0])} twice, with different values.", "Merge the two.")
+        raise UnusableFile(f"One object has the key {quoted(lost[0])} twice, with different values.", "Merge the two.")
     return data
 
 
@@ -147,12 +211,12 @@ def _entries(fields: Fields, unread: list[str], prefix: str = "") -> Iterator[En
 
 
 def read_entry(entry: Entry) -> Eval:
-    """Raises Unreadable."""
+    """Raises UnusableFile."""
     fields = Fields(entry.data if isinstance(entry.data, dict) else {"prompt": entry.data})
     prompt = fields.take(str, *_PROMPT)
     if prompt is None:
         found = f", only {listed(fields.unread()[:20])}" if fields.unread() else ""
-        raise Unreadable(f"It has no `prompt`{found}.", "Give the request as one text under `prompt`.")
+        raise UnusableFile(f"It has no `prompt`{found}.", "Give the request as one text under `prompt`.")
     name = fields.take(str, "name", "eval_name", "title") or ""
     options = {
         # A case's name keeps only ASCII.
@@ -207,7 +271,7 @@ def _files(key: str, value: Any) -> Iterator[tuple[str, str | None]]:
         fields = Fields(item if isinstance(item, dict) else {"path": item})
         path, content = fields.take(str, "path", "name", "filename"), fields.take(str, "content")
         if not path or fields.unread():
-            raise Unreadable(f"{quoted(key)} holds {quoted(item)}.", "Give a path, or a `path` and its `content`.")
+            raise UnusableFile(f"{quoted(key)} holds {quoted(item)}.", "Give a path, or a `path` and its `content`.")
         yield path.strip(), content
 
 
@@ -222,7 +286,7 @@ def _should_trigger(fields: Fields, entry: Entry) -> bool | None:
         not word["no"] if word and fields.take_all("expected") else None,
     } - {None}
     if len(said) > 1:
-        raise Unreadable("It says both that the skill should trigger and that it should not.", "Keep one.")
+        raise UnusableFile("It says both that the skill should trigger and that it should not.", "Keep one.")
     return next(iter(said), None)
 
 

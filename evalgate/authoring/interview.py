@@ -8,18 +8,17 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from evalgate.authoring import review, terminal
-from evalgate.authoring.drafts import Drafts
-from evalgate.authoring.project import Project, find_project
-from evalgate.authoring.proposer import Proposer
+from evalgate.authoring import terminal
+from evalgate.authoring.cases import Drafts
+from evalgate.authoring.project import Project, Skill, find_project
+from evalgate.authoring.proposals import Proposer
 from evalgate.authoring.readiness import Readiness, check_readiness
 from evalgate.authoring.repository import offer_set_up
-from evalgate.authoring.skills import Skill
+from evalgate.config import Settings
+from evalgate.console import evaluate
 from evalgate.errors import Unscored, UserError
-from evalgate.evaluate import evaluate
 from evalgate.reports.figures import money
 from evalgate.results.document import ResultDocument
-from evalgate.settings import Settings
 from evalgate.suite import layout
 from evalgate.suite.loader import load_suite
 from evalgate.text import count, one_line
@@ -41,7 +40,7 @@ class Wishes:
 
 def interview(settings: Settings, environ: Mapping[str, str], wishes: Wishes) -> int:
     project = find_project(settings)
-    project.refuse_errors(project.problems)
+    project.refuse_errors()
     if not project.skills():
         raise UserError(_why_no_skills(project))
     if not wishes.yes and not terminal.is_present():
@@ -149,7 +148,7 @@ class _Interview:
         # The table's verdict on a single run of an unreviewed case would only mislead.
         with self.drafts.in_suite() as names, redirect_stdout(io.StringIO()):
             trial = replace(readiness.settings, case=tuple(names), runs=1, max_cost_usd=left)
-            document = evaluate(trial, self.environ).document
+            document = evaluate(trial, self.environ)
         _leave_in_order_on_signals()
         assert document
         return document
@@ -158,7 +157,7 @@ class _Interview:
         waiting, kept = self.drafts.names(), []
         for case in document.cases:
             if case.name in waiting and (self.project.root / case.dir).parent == self.project.eval_dir:
-                terminal.say(f"\n{review.describe(case)}")
+                terminal.say(f"\n{terminal.describe(case)}")
                 if self.wishes.yes or terminal.confirm("Keep it?"):
                     self.drafts.accept(case.name)
                     kept.append(case)
@@ -166,9 +165,9 @@ class _Interview:
                     self.drafts.reject(case.name)
         folder = terminal.shown(self.project.eval_dir)
         terminal.say(f"\nWrote {count(len(kept), 'case')} to {folder}. Spent {money(spent)}.")
-        if untried := [case.name for case in kept if not review.was_tried(case)]:
+        if untried := [case.name for case in kept if not terminal.was_tried(case)]:
             terminal.say(f"Not tried: {', '.join(untried)}.")
-        if short := [case.name for case in kept if review.was_tried(case) and not case.arms.with_[0].passed]:
+        if short := [case.name for case in kept if terminal.was_tried(case) and not case.arms.with_[0].passed]:
             terminal.say(f"Fell short, so look at the case or the skill: {', '.join(short)}.")
         if kept:
             offer_set_up(self.project, self.settings, yes=self.wishes.yes)

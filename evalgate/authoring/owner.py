@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalgate.authoring import terminal
-from evalgate.authoring.project import Project, find_project
-from evalgate.authoring.skills import Skill
+from evalgate.authoring.project import Project, Skill, find_project
+from evalgate.config import Settings
 from evalgate.errors import UserError
-from evalgate.settings import Settings
 from evalgate.suite import layout
 from evalgate.suite.problems import listed
 
@@ -44,7 +43,7 @@ def find_owner(folder: Path, settings: Settings, *, chosen: str | None, declared
         if skill := next((one for one in project.skills() if one.file and one.file.parent == around), None):
             return Owner(aimed, project, skill)
     aimed, project = candidates[0] if candidates else (settings, given)
-    project.refuse_errors(project.problems)
+    project.refuse_errors()
     if not project.skills() or name:
         below = _plugins_below(given, settings, name)
         if len(below) > 1:

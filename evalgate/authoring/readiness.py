@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from evalgate.authoring.project import Project
+from evalgate.config import Settings
+from evalgate.console import Progress, ask_for_trust
+from evalgate.engine.evaluator import open_evaluator
+from evalgate.engine.events import Event, ProblemsFound
 from evalgate.errors import UserError
-from evalgate.gateway.providers.choice import choose_provider
-from evalgate.runner.grants import grants_for
-from evalgate.runner.preparation import Preparation
-from evalgate.runner.progress import Progress
-from evalgate.runner.setup import set_up
-from evalgate.runner.user_config import user_config_problems
-from evalgate.settings import Settings
+from evalgate.plan.grants import grants_for, user_config_problems
+from evalgate.plan.jobs import RunRequest
+from evalgate.plan.variants import Comparison
+from evalgate.providers.registry import choose_provider
+from evalgate.results.document import ProblemInfo
 from evalgate.suite.model import Case, Rules, Suite
 
 _NO_CREDENTIAL = (
@@ -38,12 +40,15 @@ async def check_readiness(project: Project, settings: Settings, environ: Mapping
     user_config_problems(project.plugins, settings)
     case = _stand_in(project)
     suite = Suite(project.root, project.eval_dir / "results", project.plugins, (case,), (), 1)
-    progress = Progress(quiet=False, verbose=False)
-    async with set_up(suite, settings, environ, provider, progress, lambda _: None) as setup:
-        prepared = await Preparation(suite, setup, "init", progress).prepare()
-        sandbox = prepared.services.sandbox
-        await sandbox.close(hurry=False)
-    project.refuse_errors(prepared.problems)
+    problems: list[ProblemInfo] = []
+
+    def listen(event: Event) -> None:
+        problems.extend(event.problems) if isinstance(event, ProblemsFound) else Progress()(event)
+
+    async with open_evaluator(suite, settings, environ, listen, ask_for_trust=ask_for_trust) as evaluator:
+        await evaluator.plan([RunRequest(case, Comparison.usual(case).candidate)])
+        sandbox = evaluator.sandbox
+    project.refuse_errors(problems)
     granted = grants_for(case, settings, contained=sandbox.contained).tools
     settled = replace(settings, sandbox=sandbox.name, trust_plugin=not sandbox.contained)
     return Readiness(settled, sandbox.contained, tuple(tool for tool in _WANTED_TOOLS if tool in granted))

@@ -2,8 +2,9 @@
 
 import re
 
-from evalgate.suite.jsregex import regex_error
-from evalgate.suite.problems import Unreadable, quoted
+from evalgate.errors import UnusableFile
+from evalgate.formats.javascript import regex_error
+from evalgate.text import quoted
 
 _ESCAPE = r"\\[pPu]\{[^}]*\}|\\U[0-9a-fA-F]{8}|\\."
 # In Python, a `]` that comes first is a member of its class. `[^]*` is JavaScript's "anything".
@@ -50,7 +51,7 @@ def escape(text: str) -> str:
 
 
 def translate(pattern: str, flags: str = "", *, plain: bool = False) -> tuple[str, str]:
-    """The regex and its flags, for a regex or for `plain` text. Raises Unreadable if JavaScript has no equal."""
+    """The regex and its flags, for a regex or for `plain` text. Raises UnusableFile if JavaScript has no equal."""
     if plain:
         source = escape(pattern)
     elif delimited := _DELIMITED.fullmatch(pattern):
@@ -63,9 +64,9 @@ def translate(pattern: str, flags: str = "", *, plain: bool = False) -> tuple[st
     return source, flags
 
 
-def _untranslatable(pattern: str, why: str) -> Unreadable:
+def _untranslatable(pattern: str, why: str) -> UnusableFile:
     fix = "Rewrite it, or give plain text as the `value` of a `contains` assertion."
-    return Unreadable(f"{quoted(pattern)} cannot be written as a JavaScript regex: {why}.", fix)
+    return UnusableFile(f"{quoted(pattern)} cannot be written as a JavaScript regex: {why}.", fix)
 
 
 class _Translation:

@@ -11,9 +11,9 @@ from pathlib import Path
 from evalgate.authoring import terminal
 from evalgate.authoring.cases import free_name, slug
 from evalgate.authoring.project import Project
+from evalgate.config import Settings
+from evalgate.formats import yaml12
 from evalgate.git import ask_git, repository_of
-from evalgate.settings import Settings
-from evalgate.suite import yaml12
 from evalgate.suite.files import entries_of, real
 
 _GATE = Path(__file__).with_name("workflow.yml")

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from evalgate import values
+from evalgate.action.plan import PULL_REQUEST_NUMBER, slug
 from evalgate.errors import UserError
-from evalgate.github.plan import PULL_REQUEST_NUMBER, slug
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,12 +26,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from evalgate.action.destination import Destination, key_of
+    from evalgate.action.steps import add_summary, annotate
     from evalgate.github.client import GitHubFailed
     from evalgate.github.connection import Connection
     from evalgate.github.context import Context
-    from evalgate.github.destination import Destination, key_of
-    from evalgate.github.steps import add_summary, annotate
-    from evalgate.reports.formats import render
+    from evalgate.reports.registry import render
     from evalgate.results.storage import read_document
 
     document = read_document(args.file)

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from evalgate.settings import Settings
+from evalgate.config import Settings
 
 EXAMPLE = Path(__file__).parent.parent / "example"
 
@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from evalgate.evaluate import evaluate
+    from evalgate.console import evaluate
     from evalgate.scripted import ScriptedApi
     from evalgate.scripted.demo import demo_script
 
@@ -37,7 +37,7 @@ def execute(args: argparse.Namespace) -> int:
             "ANTHROPIC_API_KEY": "scripted-model-key",
             "ANTHROPIC_BASE_URL": api.url,
         }
-        document = evaluate(_settings(plugin, Path(recordings)), environ, scripted=True).document
+        document = evaluate(_settings(plugin, Path(recordings)), environ, scripted=True)
     print(f"\nThe plugin and its suite are yours to copy: {plugin}")
     print("Next, in a plugin of your own: evalgate init")
     assert document is not None

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from evalgate.cli.options import add_settings, settings_from
+from evalgate.config import STDOUT, Settings
 from evalgate.errors import UserError
-from evalgate.settings import STDOUT, Settings
 
 _SETTINGS = ("json", "base", "history", "junit", "report")
 
@@ -20,9 +20,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from evalgate.bugs import logging_bugs
-    from evalgate.outputs import write_outputs
+    from evalgate.console import Progress, present
     from evalgate.results.storage import write_document
-    from evalgate.runner.progress import Progress
     from evalgate.verdict.merge import merge_files
     from evalgate.verdict.trend import read_history
 
@@ -35,7 +34,7 @@ def execute(args: argparse.Namespace) -> int:
     only_copy = Path(settings.json) if settings.json not in (None, STDOUT) else None
     others = replace(settings, json=None) if only_copy else settings
     with logging_bugs(os.environ):
-        write_outputs(document, None, others, Progress(quiet=True, verbose=False))
+        present(document, None, others, Progress(quiet=True))
     if only_copy:
         write_document(document, only_copy)
     return document.verdict.exit_code

@@ -2,13 +2,12 @@
 
 import argparse
 import os
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
 from evalgate import values
-from evalgate.errors import UserError
-from evalgate.settings import OPTIONS, STDOUT, Settings, dashed, parse_text, variable
+from evalgate.config import OPTIONS, STDOUT, Settings, dashed, read_variables
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +19,7 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_settings(parser: argparse.ArgumentParser, names: Iterable[str] = OPTIONS) -> None:
+def add_settings(parser: argparse.ArgumentParser, names: Collection[str] = OPTIONS) -> None:
     for name in names:
         flags = ["-j", "--concurrency"] if name == "concurrency" else [f"--{dashed(name)}"]
         parser.add_argument(*flags, default=argparse.SUPPRESS, help=_help(name), **_shape(name))
@@ -45,16 +44,9 @@ def _shape(name: str) -> dict[str, Any]:
     return shape | {"choices": option.choices or None}
 
 
-def settings_from(args: argparse.Namespace, names: Iterable[str] = OPTIONS) -> Settings:
-    """A flag wins over its variable, and an empty variable is no variable."""
-    chosen: dict[str, Any] = {}
-    for name in names:
-        if hasattr(args, name):
-            value = getattr(args, name)
-            chosen[name] = tuple(value) if OPTIONS[name].many else value
-        elif text := os.environ.get(variable(name), "").strip():
-            chosen[name] = parse_text(name, text, variable(name))
-    target = getattr(args, "target", ".")
-    if not target.strip():
-        raise UserError("The target is empty. Give the plugin's folder, or leave it out for the current one.")
-    return Settings(target=target, **chosen)
+def settings_from(args: argparse.Namespace, names: Collection[str] = OPTIONS) -> Settings:
+    """A flag wins over its variable."""
+    flags = {name: getattr(args, name) for name in names if hasattr(args, name)}
+    chosen: dict[str, Any] = {name: tuple(value) if OPTIONS[name].many else value for name, value in flags.items()}
+    variables = read_variables(os.environ, (name for name in names if name not in flags))
+    return Settings(target=getattr(args, "target", "."), **variables, **chosen)

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from evalgate.errors import UserError
-from evalgate.reports.formats import FORMATS, render
+from evalgate.reports.registry import FORMATS, render
 
 _FORMAT_OF_SUFFIX = {".html": "html", ".htm": "html", ".xml": "junit", ".md": "summary"}
 

@@ -12,7 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     settings = settings_from(args)
 
-    from evalgate.evaluate import evaluate
+    from evalgate.console import evaluate
 
-    document = evaluate(settings, os.environ).document
+    document = evaluate(settings, os.environ)
     return document.verdict.exit_code if document else 0

@@ -21,7 +21,7 @@ def schema_of(kind: str) -> dict[str, Any]:
     from pydantic.json_schema import GenerateJsonSchema
 
     from evalgate.results.document import ResultDocument
-    from evalgate.suite.case_specs import CaseSchema
+    from evalgate.suite.definition import CaseSchema
     from evalgate.suite.rules import RulesFile
 
     class WithoutFieldTitles(GenerateJsonSchema):

@@ -11,7 +11,7 @@ from evalgate.cli.options import add_settings, add_target, settings_from
 from evalgate.text import count, one_line
 
 if TYPE_CHECKING:
-    from evalgate.settings import Settings
+    from evalgate.config import Settings
     from evalgate.suite.model import Case, Suite
 
 # The settings that change what loads, or what there is to say about it.
@@ -51,10 +51,8 @@ def execute(args: argparse.Namespace) -> int:
 
 def _check_grants(suite: "Suite", settings: "Settings") -> "Suite":
     """The suite without the cases that `run` would refuse under these settings."""
-    from evalgate.runner.files import withheld_file_warnings
-    from evalgate.runner.grants import grants_for
-    from evalgate.runner.refusals import grant_problems
-    from evalgate.runner.user_config import user_config_problems
+    from evalgate.plan.grants import grant_problems, grants_for, user_config_problems
+    from evalgate.plan.staging import withheld_file_warnings
     from evalgate.suite.model import Problem
     from evalgate.suite.problems import has_error, in_order
 

@@ -1,1 +1,1 @@
-"""The one door to the model: key, meter, cap, retries and replay."""
+"""The only way to the model. It holds the key, meters and caps spending, retries, and replays recorded turns."""

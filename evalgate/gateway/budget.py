@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from evalgate.errors import Unscored
-from evalgate.gateway.waiting import Changes
+from evalgate.tasks import Changes
 
 # Room for an ordinary reply. A request waits for this much sooner than go with less, unless it is the last.
 _USUAL_OUTPUT_TOKENS = 4096

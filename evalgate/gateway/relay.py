@@ -14,20 +14,16 @@ from dataclasses import replace
 import orjson
 
 from evalgate.errors import RetryRun, Unscored
-from evalgate.gateway import faults
-from evalgate.gateway.attempt import Attempt, Call, Refused
+from evalgate.formats.messages import Json
+from evalgate.gateway.attempt import Attempt, Call, Refused, Upstream
 from evalgate.gateway.budget import Budget, Hold, Quote
-from evalgate.gateway.conversation import Json
-from evalgate.gateway.faults import Outage, RateLimited, Transient, WebPage
-from evalgate.gateway.prices import Prices
-from evalgate.gateway.providers.base import Provider
-from evalgate.gateway.quotes import CHARACTERS_PER_TOKEN, Demand, Quoter, with_search_limit
-from evalgate.gateway.retries import Retries
+from evalgate.gateway.pacing import Retries, Throttle, Warmup
+from evalgate.gateway.prices import CHARACTERS_PER_TOKEN, Demand, Prices, Quoter, with_search_limit
 from evalgate.gateway.session import Rejection
-from evalgate.gateway.tape import Turn
-from evalgate.gateway.throttle import Throttle
-from evalgate.gateway.upstream import Upstream
-from evalgate.gateway.warmup import Warmup
+from evalgate.providers import faults
+from evalgate.providers.base import Provider
+from evalgate.providers.faults import Outage, RateLimited, Transient, WebPage
+from evalgate.recordings.turns import Turn
 from evalgate.secrets import Secrets
 from evalgate.tasks import now
 
@@ -72,7 +68,7 @@ class Relay:
     async def live(self, call: Call, key: str) -> Turn:
         """Raises Refused for an error that the client should get, and Unscored or RetryRun to end its run."""
         session, began = call.session, now()
-        body, incidentals = session.tape.as_recorded(call.conversation)
+        body, volatile_values = session.turns.as_recorded(call.conversation)
         attempts: list[Attempt] = []
         try:
             if call.demand:
@@ -98,9 +94,9 @@ class Relay:
             cost=attempt.cost,
             model=meter.model,
             stop_reason=meter.stop_reason,
-            incidentals=incidentals,
+            volatile_values=volatile_values,
         )
-        session.tape.record(key, turn, meter.written)
+        session.turns.record(key, turn, meter.written)
         return turn
 
     async def _count_tokens(self, call: Call, body: Json, attempts: list[Attempt]) -> None:

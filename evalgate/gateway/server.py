@@ -1,28 +1,55 @@
 """The gateway's front. It serves one port for each session, for as long as that session lasts."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from secrets import compare_digest
+from typing import Any
 
 import orjson
 from aiohttp import web
 
 from evalgate.errors import UserError
-from evalgate.gateway.attempt import Call, Refused
-from evalgate.gateway.conversation import Conversation, Json
-from evalgate.gateway.faults import NotRecorded, Outage
-from evalgate.gateway.guard import objection
-from evalgate.gateway.providers.base import Provider
-from evalgate.gateway.quotes import Demand
+from evalgate.formats.messages import Json
+from evalgate.gateway.attempt import Call, Refused, forwardable
+from evalgate.gateway.prices import Demand
 from evalgate.gateway.relay import Relay
 from evalgate.gateway.session import Session
-from evalgate.gateway.tape import Turn
-from evalgate.gateway.upstream import forwardable
 from evalgate.ports import Port
+from evalgate.providers.base import Provider
+from evalgate.providers.faults import NotRecorded, Outage
+from evalgate.recordings.turns import Conversation, Turn
 
+# These run in Claude Code, or only look through the request's own tools.
+_HARMLESS_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "memory_", "tool_search_")
 # The provider's own limit.
 _LARGEST_REQUEST = 32 * 1024 * 1024
+
+
+def objection(body: Json, granted: Collection[str]) -> str | None:
+    for tool in body.get("tools") or ():
+        kind = tool.get("type") or "custom"
+        if not kind.startswith((*_HARMLESS_TOOLS, *granted)):
+            return f"the provider-side tool {kind} was not granted"
+    for field in ("mcp_servers", "container"):
+        if body.get(field):
+            return f"{field} would run at the provider, outside the sandbox"
+    if body.get("speed") not in (None, "standard"):
+        return "fast mode has a price that the cap cannot follow"
+    if _has_outside_source([body.get("system"), body["messages"]]):
+        return "content must be sent in the request, not by URL or file id"
+    return None
+
+
+def _has_outside_source(node: Any) -> bool:
+    if isinstance(node, list):
+        return any(map(_has_outside_source, node))
+    if not isinstance(node, dict):
+        return False
+    source = node.get("source")
+    if isinstance(source, dict) and source.get("type") in ("url", "file"):
+        return True
+    return _has_outside_source([node.get("content"), source])
 
 
 class Gateway:
@@ -106,6 +133,9 @@ class Gateway:
         session = call.session
         if session.processors:
             session.processors.use(0)
+        if call.is_agents_turn and call.agent is None and session.is_decided(call.conversation.body["messages"]):
+            session.was_decided = True
+            await asyncio.Future()
         try:
             turn = await self._turn(call)
         except Refused as refusal:
@@ -121,20 +151,20 @@ class Gateway:
         return web.Response(body=turn.reply, headers={"content-type": turn.content_type})
 
     async def _turn(self, call: Call) -> Turn:
-        tape = call.session.tape
+        turns = call.session.turns
         # Which credential pays is no part of what is asked.
         betas = (beta for beta in call.headers.get("anthropic-beta", "").split(",") if not beta.startswith("oauth-"))
-        key = tape.claim(call.conversation, call.target, *sorted(betas))
+        key = turns.claim(call.conversation, call.target, *sorted(betas))
         try:
-            turn = tape.find(key)
+            turn = turns.find(key)
             if turn is None:
                 if self._relay is None:
                     raise NotRecorded
                 turn = await self._relay.live(call, key)
-            tape.play(key, call.conversation, turn)
+            turns.play(key, call.conversation, turn)
             return turn
         finally:
-            tape.release(key)
+            turns.release(key)
 
 
 def _error(status: int, kind: str, message: str) -> web.Response:

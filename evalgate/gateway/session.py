@@ -1,4 +1,4 @@
-"""One attempt's access to the gateway."""
+"""One attempt's access to the gateway, and the time that counts against its timeout."""
 
 import asyncio
 import math
@@ -8,17 +8,96 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from evalgate.formats.messages import Json, Meter
 from evalgate.gateway.budget import Account
-from evalgate.gateway.clock import RunClock
-from evalgate.gateway.conversation import Json
-from evalgate.gateway.tape import Tape
+from evalgate.recordings.turns import TurnCache
 
+# A model that is writing is never quiet for longer than this, or slower than this.
+_LONGEST_GAP_SECONDS = 3
+_SLOWEST_TOKENS_PER_SECOND = 20
+# Thinking can be billed without being streamed. It is known to have taken at least the time that this speed gives.
+_FASTEST_TOKENS_PER_SECOND = 100
 McpHandler = Callable[[str, Json], Awaitable[Json | None]]
 # An agent (None is the main one) and a model. For a request of a hook or a tool, also a digest of its messages.
 Caller = tuple[str | None, str, str | None]
 ModelChooser = Literal["operator", "case"]
 
 _FINISHING_SECONDS = 5
+
+
+class RunClock:
+    """The sum of a run's time in its sandbox and of its turns' times, live or replayed. Waiting adds nothing."""
+
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        self.sandbox_seconds = 0.0
+        self.turns = 0
+        self._pauses = 0
+        self._was_up = False
+        # By agent, where None is the main one. Subagents work side by side, so their times do not add up.
+        self._model_seconds: dict[str | None, float] = {None: 0.0}
+        self._in_progress: dict[Callable[[], float], str | None] = {}
+
+    @property
+    def elapsed(self) -> float:
+        unfinished = (self._start_of(agent) + seconds() for seconds, agent in self._in_progress.items())
+        return self.sandbox_seconds + max([*self._model_seconds.values(), *unfinished])
+
+    @property
+    def is_up(self) -> bool:
+        # A reply that breaks off takes its time back, but by then the run is being stopped.
+        self._was_up = self._was_up or self.elapsed >= self.limit
+        return self._was_up
+
+    @property
+    def is_paused(self) -> bool:
+        return self._pauses > 0
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """While the run waits for the gateway, time in its sandbox does not count."""
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+
+    @contextmanager
+    def turn_in_progress(self, agent: str | None, seconds: Callable[[], float]) -> Iterator[None]:
+        """Counts a reply while it streams. One that breaks off leaves no time behind."""
+        self._in_progress[seconds] = agent
+        try:
+            yield
+        finally:
+            del self._in_progress[seconds]
+
+    def add_turn(self, agent: str | None, seconds: float) -> None:
+        self.turns += 1
+        self._model_seconds[agent] = self._start_of(agent) + seconds
+
+    def _start_of(self, agent: str | None) -> float:
+        """The main agent waits for its slowest subagent."""
+        times = self._model_seconds
+        return max(times.values()) if agent is None else times.get(agent, times[None])
+
+
+class ReplyClock:
+    """The part of a reply's time in which the model was seen to work. Silence, pings and a trickle are left out."""
+
+    def __init__(self, meter: Meter, sent_at: float) -> None:
+        self._meter = meter
+        self._sent_at = self.progressed_at = sent_at
+        self._flowing = 0.0
+
+    def progressed(self, now: float) -> None:
+        if (gap := now - self.progressed_at) <= _LONGEST_GAP_SECONDS:
+            self._flowing += gap
+        self.progressed_at = now
+
+    def seconds(self) -> float:
+        tokens = self._meter.usage.output
+        streamed = min(self._flowing, _LONGEST_GAP_SECONDS + tokens / _SLOWEST_TOKENS_PER_SECOND)
+        return min(self.progressed_at - self._sent_at, max(streamed, tokens / _FASTEST_TOKENS_PER_SECOND))
 
 
 @dataclass(frozen=True)
@@ -44,7 +123,7 @@ class Session:
     """What the gateway knows of one attempt at a run, or of one question to the judge."""
 
     account: Account
-    tape: Tape
+    turns: TurnCache
     clock: RunClock = field(default_factory=lambda: RunClock(math.inf))
     model_chosen_by: ModelChooser = "operator"
     for_judge: bool = False
@@ -53,6 +132,8 @@ class Session:
     processors: Processors | None = None
     # A reply can set off a shell or a hook, so each one waits for a processor.
     runs_code: bool = False
+    # Is given the messages of each turn of the main agent. Once it returns True, no further turn is answered.
+    is_decided: Callable[[list[Json]], bool] = lambda _: False
 
     token: str = field(default_factory=lambda: secrets.token_hex(16))
     # Set to the reason why the attempt must end.
@@ -61,6 +142,7 @@ class Session:
     rejections: dict[Caller, Rejection] = field(default_factory=dict)
     # The provider said that the conversation has grown too long, which is the agent's doing.
     outgrew_context: bool = False
+    was_decided: bool = False
     # For how long each caller has been failing. Kept here, since a client that tires of waiting sends a new request.
     failing_seconds: dict[Caller, float] = field(default_factory=dict)
     _streams: set[asyncio.Future[None]] = field(default_factory=set)

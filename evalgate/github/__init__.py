@@ -1,1 +1,1 @@
-"""Everything that knows about GitHub."""
+"""GitHub's API, and the comment on a pull request."""

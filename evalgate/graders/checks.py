@@ -1,12 +1,12 @@
 """The graders that cost nothing: regex, tool_used, tool_order, file_exists and command."""
 
-from evalgate.graders import regex_pool, targets
-from evalgate.graders.evidence import Evidence, RunCommand
-from evalgate.graders.jsjson import stringify
-from evalgate.graders.outcome import Outcome, both_ends
-from evalgate.graders.trace import Trace, is_init
-from evalgate.suite.globs import matching
-from evalgate.suite.grader_specs import (
+from evalgate.formats import regex_pool
+from evalgate.formats.globs import matching
+from evalgate.formats.javascript import stringify
+from evalgate.formats.trace import Trace, is_init
+from evalgate.graders import targets
+from evalgate.graders.evidence import Evidence, Outcome, RunCommand, both_ends
+from evalgate.graders.registry import (
     CommandGrader,
     FileExistsGrader,
     RegexGrader,

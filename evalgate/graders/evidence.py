@@ -1,11 +1,39 @@
-"""What graders are given, and the services that they may call."""
+"""What graders are given, the services that they may call, and what they give back."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from evalgate.graders.trace import Trace
-from evalgate.suite.grader_specs import CommandGrader
+from evalgate.formats.trace import Trace
+from evalgate.graders.registry import CommandGrader
+
+EVIDENCE_CHARACTERS = 2000
+
+
+class Ungradable(Exception):
+    """What a grader should look at is not there, so it fails whatever it asserts. The message says why."""
+
+
+@dataclass(frozen=True)
+class Vote:
+    passed: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    passed: bool
+    explanation: str
+    evidence: str | None = None
+    votes: tuple[Vote, ...] = ()
+
+
+def both_ends(text: str, limit: int = EVIDENCE_CHARACTERS) -> str:
+    """The start and the end of a long text, around a mark that says how much is left out."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]} [… {len(text) - 2 * half:,} characters left out …] {text[len(text) - half :]}"
 
 
 class Unreadable(Exception):

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from evalgate.graders.jsjson import stringify
-from evalgate.graders.trace import Event
+from evalgate.formats.javascript import stringify
+from evalgate.formats.trace import Event
 
 Block = dict[str, Any]
 

@@ -1,9 +1,8 @@
 """The text behind a grader's `target` or `focus`."""
 
-from evalgate.graders.evidence import Evidence, Unreadable
-from evalgate.graders.jsjson import stringify
-from evalgate.graders.outcome import Ungradable
-from evalgate.suite.grader_specs import FileTarget, Target
+from evalgate.formats.javascript import stringify
+from evalgate.graders.evidence import Evidence, Ungradable, Unreadable
+from evalgate.graders.registry import FileTarget, Target
 
 _LABELS = {
     "last_message": "the final reply",

@@ -4,12 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from evalgate.formats.trace import Trace
 from evalgate.graders.evidence import Ask
-from evalgate.graders.trace import Trace
-from evalgate.mocks.agent import AgentMock
-from evalgate.mocks.answers import Answer
-from evalgate.mocks.fields import breach
-from evalgate.mocks.templates import FixtureError, render
+from evalgate.mocks.agent import AgentMock, Answer
+from evalgate.mocks.inputs import FixtureError, breach, render
 from evalgate.results.document import Aborted
 from evalgate.suite.model import MockServer, MockTool, as_in_tool_names, mocked_tools
 from evalgate.text import shorten

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from itertools import chain
 
-from evalgate.reports import loosened, overview
-from evalgate.reports.cases import worst_first
-from evalgate.reports.locations import repository_path
-from evalgate.reports.plugin_faults import summarize_faults
-from evalgate.reports.reasons import explanation, grader_misses
+from evalgate.reports import overview
+from evalgate.reports.cases import explanation, grader_misses, worst_first
+from evalgate.reports.links import repository_path
+from evalgate.reports.problems import summarize_faults
 from evalgate.reports.workflow_commands import command
 from evalgate.results.document import CaseResult, ProblemInfo, ResultDocument, SuiteInfo
 from evalgate.text import count, one_line
@@ -39,7 +38,7 @@ def render_annotations(document: ResultDocument) -> str:
         warnings[MOST_PER_LEVEL // 2 : MOST_PER_LEVEL // 2] = gates
     else:
         errors += gates
-    if notices := list(loosened.notices(document)):
+    if notices := list(overview.notices(document)):
         lines = [overview.headline(document), *notices]
         warnings.insert(0, Annotation("Checks changed since the base", "\n".join(lines)))
     if document.partial:

@@ -5,12 +5,10 @@ from xml.etree import ElementTree
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from evalgate.reports import cases, figures, loosened, overview
-from evalgate.reports.locations import repository_path
-from evalgate.reports.plugin_faults import FaultSummary, summarize_faults
-from evalgate.reports.problems import problem_lines
-from evalgate.reports.reasons import explanation
-from evalgate.reports.reproduce import reproduce_command
+from evalgate.reports import cases, figures, overview
+from evalgate.reports.cases import explanation
+from evalgate.reports.links import repository_path, reproduce_command
+from evalgate.reports.problems import FaultSummary, problem_lines, summarize_faults
 from evalgate.results.document import CaseResult, ResultDocument
 from evalgate.results.scores import case_runs
 from evalgate.text import inert, one_line
@@ -34,7 +32,7 @@ def render_junit(document: ResultDocument) -> str:
     for test in tests:
         test.classname = name
     suite.add_testcases(tests)
-    warnings = list(loosened.notices(document))
+    warnings = list(overview.notices(document))
     warnings += [fault.text for fault in faults if not fault.fails_a_case]
     warnings += [problem_lines(problem, document.suite.path) for problem in overview.problems(document, "warning")]
     if warnings:

@@ -10,7 +10,7 @@ from jinja2 import Template
 from evalgate.reports import gfm, overview
 from evalgate.reports.cases import flags, is_shaky, needs_attention, worst_first
 from evalgate.reports.links import Links
-from evalgate.reports.plugin_faults import summarize_faults
+from evalgate.reports.problems import summarize_faults
 from evalgate.reports.templating import environment
 from evalgate.results.document import CaseResult, ResultDocument
 

@@ -4,24 +4,64 @@ import base64
 import hashlib
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from itertools import zip_longest
 
 from jinja2 import Template
 from markupsafe import Markup, escape
 
-from evalgate.reports import charts
 from evalgate.reports.cases import arm_runs, worst_first
+from evalgate.reports.figures import within
 from evalgate.reports.gfm import CODE_SPAN
 from evalgate.reports.links import Links
 from evalgate.reports.templating import TEMPLATES, environment
-from evalgate.results.document import Arm, CaseResult, GraderDefinition, ResultDocument, Run
+from evalgate.results.document import Arm, CaseResult, GraderDefinition, ResultDocument, Run, TrendPoint
 from evalgate.results.scores import case_runs
 from evalgate.text import inert
 
 # Transcripts, evidence and previews go to the worst cases first, until the page would be slow to open.
 DETAIL_CHARACTERS = 10_000_000
 _LONGEST_TEXT = 8000
+
+
+@dataclass(frozen=True)
+class Scale:
+    low: float
+    high: float
+    ticks: tuple[float, ...]
+
+    def across(self, value: float) -> str:
+        return f"{within(value, self.low, self.high):.1%}"
+
+    def down(self, value: float) -> str:
+        return f"{1 - within(value, self.low, self.high):.1%}"
+
+
+DELTA = Scale(-1, 1, (-1, -0.5, 0, 0.5, 1))
+SCORE = Scale(0, 1, (0, 0.5, 1))
+
+
+@dataclass(frozen=True)
+class Mark:
+    x: str
+    y: str
+    point: TrendPoint
+
+
+def trend_scale(points: list[TrendPoint]) -> Scale:
+    """From 0, unless the plugin once did harm."""
+    return Scale(-1, 1, (-1, 0, 1)) if any((point.delta or 0) < 0 for point in points) else SCORE
+
+
+def trend_marks(points: list[TrendPoint], field: str) -> list[Mark]:
+    """The marks of "score" or of "delta", for two points or more."""
+    scale = trend_scale(points)
+    return [
+        Mark(f"{index / (len(points) - 1):.1%}", scale.down(value), point)
+        for index, point in enumerate(points)
+        if (value := getattr(point, field)) is not None
+    ]
 
 
 def render_page(document: ResultDocument, links: Links) -> str:
@@ -40,7 +80,15 @@ def render_page(document: ResultDocument, links: Links) -> str:
 @cache
 def _template(name: str) -> Template:
     html = environment(autoescape=True)
-    html.globals.update(charts=charts, run_pairs=_run_pairs, grader_tally=_grader_tally, options=_options)
+    html.globals.update(
+        DELTA=DELTA,
+        SCORE=SCORE,
+        trend_scale=trend_scale,
+        trend_marks=trend_marks,
+        run_pairs=_run_pairs,
+        grader_tally=_grader_tally,
+        options=_options,
+    )
     html.filters.update(clip=_clip, prose=_prose, tool_input=_tool_input)
     return html.get_template(name)
 

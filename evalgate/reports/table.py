@@ -3,9 +3,8 @@
 from rich.cells import cell_len
 
 from evalgate.reports import cases, figures, overview
-from evalgate.reports.plugin_faults import summarize_faults
-from evalgate.reports.problems import problem_lines
-from evalgate.reports.reasons import chief_reason
+from evalgate.reports.cases import chief_reason
+from evalgate.reports.problems import problem_lines, summarize_faults
 from evalgate.results.document import CaseResult, ResultDocument
 from evalgate.results.scores import case_runs
 from evalgate.text import inert, one_line

@@ -6,9 +6,9 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from evalgate import text
-from evalgate.reports import cases, figures, locations, overview, reasons
-from evalgate.reports.plugin_faults import summarize_faults
-from evalgate.reports.reproduce import reproduce_command
+from evalgate.reports import cases, figures, links, overview
+from evalgate.reports.links import reproduce_command
+from evalgate.reports.problems import summarize_faults
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -26,9 +26,9 @@ def environment(*, autoescape: bool, finalize: Callable[[object], object] | None
     made.globals.update(
         cases=cases,
         figures=figures,
-        locations=locations,
+        repository_path=links.repository_path,
+        place=links.place,
         overview=overview,
-        reasons=reasons,
         count=text.count,
         reproduce_command=reproduce_command,
         summarize_faults=summarize_faults,

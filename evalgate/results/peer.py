@@ -3,7 +3,7 @@
 import re
 
 from evalgate.errors import PartialReason
-from evalgate.results import outcome
+from evalgate.results import exit_code
 from evalgate.results.document import CaseResult, CaseVerdict, ResultDocument, Run
 from evalgate.results.scores import all_runs, both_arms, failed_to_start, graded_scores, mean, reaches
 
@@ -37,9 +37,9 @@ def adopt(document: ResultDocument) -> None:
         case.runs_per_case = len(case.arms.with_)
         _drop_broken_aggregates(case)
         _judge(case)
-    outcome.mark_partial(document)
+    exit_code.mark_partial(document)
     _count(document)
-    document.verdict = outcome.suite_verdict(document)
+    document.verdict = exit_code.suite_verdict(document)
 
 
 def _classify(run: Run, stop: PartialReason | None) -> None:
@@ -105,11 +105,11 @@ def _drop_broken_aggregates(case: CaseResult) -> None:
 
 
 def _judge(case: CaseResult) -> None:
-    failures = outcome.start_failures(case)
+    failures = exit_code.start_failures(case)
     scores = graded_scores(case.arms.with_)
     if scores and not reaches(mean(scores), case.threshold):
-        failures.append(outcome.threshold_failure(mean(scores), case.threshold))
-    case.verdict = CaseVerdict(status=outcome.case_status(case, failures), failures=failures)
+        failures.append(exit_code.threshold_failure(mean(scores), case.threshold))
+    case.verdict = CaseVerdict(status=exit_code.case_status(case, failures), failures=failures)
 
 
 def _count(document: ResultDocument) -> None:

@@ -6,11 +6,26 @@ import threading
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from evalgate.suite.filesets import Folder, Item, Link
+
+@dataclass(frozen=True)
+class Link:
+    """A symbolic link in a copy. Its target is relative, and never leaves the copy."""
+
+    target: str
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder in a copy."""
+
+
+# A path is the file to copy.
+Item = Path | Link | Folder
 
 
 def pack(contents: Mapping[str, str | Item], folders: Iterable[str] = ()) -> bytes:

@@ -3,12 +3,12 @@
 import asyncio
 import json
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import PurePosixPath
-from typing import Any, cast
+from typing import Any
 
 from evalgate.errors import Unscored
 from evalgate.ports import Port
@@ -104,7 +104,7 @@ class Box:
         *,
         cwd: PurePosixPath | None = None,
         env: Mapping[str, str] | None = None,
-        stdin: bytes | Archive = b"",
+        stdin: bytes | Archive | AsyncIterator[bytes] = b"",
         on_stdout: Callable[[bytes], object] | None = None,
         alone: bool = True,
     ) -> Finished:
@@ -113,11 +113,17 @@ class Box:
         number = next(self._numbers)
         self._output, self._on_stdout = b"", on_stdout
         self._channel.send(RUN, json.dumps(command).encode(), number)
-        stream = Stream(self._channel, number, _Input(stdin))
+        ending = asyncio.create_task(self._answer(EXIT))
+        feeding = asyncio.create_task(_Input(self._channel, number).send(stdin))
         try:
-            code = await self._answer(EXIT)
+            await asyncio.wait([feeding, ending], return_when=asyncio.FIRST_COMPLETED)
+            if feeding.done():
+                feeding.result()
+            code = await ending
         finally:
-            stream.abort()
+            feeding.cancel()
+            ending.cancel()
+            await asyncio.gather(feeding, ending, return_exceptions=True)
         return Finished(int(code), self._output.decode(errors="replace"))
 
     async def unpack(self, archive: bytes | Archive, into: PurePosixPath) -> None:
@@ -165,21 +171,28 @@ class Box:
 class _Input(asyncio.Protocol):
     """Sends a command its input no faster than it reads, since an archive can be larger than memory."""
 
-    def __init__(self, data: bytes | Archive) -> None:
-        self._chunks = (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
-        self._paused = False
+    def __init__(self, channel: Channel, number: int) -> None:
+        self._has_room = asyncio.Event()
+        self._has_room.set()
+        self._stream = Stream(channel, number, self)
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._stream = cast(Stream, transport)
-        self.resume_writing()
+    async def send(self, source: bytes | Archive | AsyncIterator[bytes]) -> None:
+        with closing(self._stream):
+            try:
+                async for chunk in source if isinstance(source, AsyncIterator) else _chunks(source):
+                    self._stream.write(chunk)
+                    await self._has_room.wait()
+            except asyncio.CancelledError:
+                self._stream.abort()
+                raise
 
     def pause_writing(self) -> None:
-        self._paused = True
+        self._has_room.clear()
 
     def resume_writing(self) -> None:
-        self._paused = False
-        for chunk in self._chunks:
-            self._stream.write(chunk)
-            if self._paused:
-                return
-        self._stream.close()
+        self._has_room.set()
+
+
+async def _chunks(data: bytes | Archive) -> AsyncIterator[bytes]:
+    for start in range(0, len(data), CHUNK):
+        yield data[start : start + CHUNK]

@@ -12,6 +12,8 @@ import psutil
 
 # Its channel, and connections to the provider for its subagents and judges.
 _FILES_PER_RUN = 32
+# The most that macOS allows.
+_WANTED_FILES = 10_240
 MEMORY_PER_RUN = 350 << 20
 _MEMORY_FILES = (
     ("memory.max", "memory.current", ("active_file", "inactive_file")),
@@ -48,15 +50,17 @@ def engine_capacity(processors: int, memory: int, shares_kernel: bool, open_runs
     return Capacity(processors, lambda: memory * 4 // 5 - open_runs() * MEMORY_PER_RUN)
 
 
-def allow_open_files(runs: int) -> int:
-    """Raises the limit on open files as far as so many runs need, and returns how many of them it has room for."""
+def raise_file_limit() -> None:
+    """Many systems allow a process few open files until it asks for more."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = (runs + 2) * _FILES_PER_RUN
-    if 0 <= soft < wanted:
+    if 0 <= soft < _WANTED_FILES:
         with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
-        return max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _FILES_PER_RUN - 2)
-    return runs
+            resource.setrlimit(resource.RLIMIT_NOFILE, (_WANTED_FILES if hard < 0 else min(_WANTED_FILES, hard), hard))
+
+
+def runs_within_file_limit(wanted: int) -> int:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return wanted if limit < 0 else max(1, min(wanted, limit // _FILES_PER_RUN - 2))
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

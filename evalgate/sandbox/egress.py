@@ -12,8 +12,8 @@ import h11
 from yarl import URL
 
 from evalgate.errors import RetryRun, Unscored, UserError
-from evalgate.gateway.providers.tls import tls_context
 from evalgate.ports import Port
+from evalgate.providers.variables import tls_context
 from evalgate.proxies import proxy_for
 from evalgate.tasks import together
 from evalgate.text import shorten

@@ -233,6 +233,7 @@ class Guest:
         with suppress(OSError), pipe:
             while data := self.streams[number].incoming.get():
                 pipe.write(data)
+                pipe.flush()
                 self.send(ACK, b"", number)
         del self.streams[number]
 

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 import certifi
 import docker
 
+from evalgate.digests import digest
 from evalgate.errors import UserError
 from evalgate.proxies import certificates_in, company_certificates, proxy_for
-from evalgate.recordings.digests import digest
 from evalgate.sandbox.base import SandboxUnavailable
 from evalgate.sandbox.engine import ENGINE_ERRORS, Engine, reason
 
@@ -63,11 +63,7 @@ class Image:
             self._build(self._recipe, self.base, target="sandbox")
         if not self._exists(self.tag):
             # The base may have been built on another network, or by someone else.
-            trust = (
-                _TRUST_CERTIFICATES
-                if company_certificates(self._environ, certificates_in(Path(certifi.where())))
-                else ""
-            )
+            trust = _TRUST_CERTIFICATES if self._certificates() else ""
             self._build(f"FROM {self.base}\nUSER root\n{trust}{self._fragment}\n".encode(), self.tag)
 
     def _exists(self, tag: str) -> bool:
@@ -88,11 +84,14 @@ class Image:
                 f"--image: {name} cannot be had ({reason(error)}). Check the name, or pull it first."
             ) from error
 
+    def _certificates(self) -> str:
+        return company_certificates(self._environ, public=certificates_in(Path(certifi.where())))
+
     def _build(self, recipe: bytes, tag: str, target: str | None = None) -> None:
         self._say(f"Building the image {tag}, once.")
         # Engines keep the proxy arguments out of an image and its history.
         arguments = _proxy_arguments(self._environ, on_this_machine=self._engine.shares_kernel)
-        if certificates := company_certificates(self._environ, certificates_in(Path(certifi.where()))):
+        if certificates := self._certificates():
             arguments["EXTRA_CA_CERTS"] = certificates
         steps = self._engine.api.build(
             fileobj=io.BytesIO(recipe),

@@ -2,8 +2,7 @@
 
 from evalgate.scripted.billing import Usage
 from evalgate.scripted.model import Script
-from evalgate.scripted.replies import Fault, Reply, Thinking, ToolUse, WebSearch
-from evalgate.scripted.request import Request
+from evalgate.scripted.script import Fault, Reply, Request, Thinking, ToolUse, WebSearch
 from evalgate.scripted.server import ScriptedApi
 
 __all__ = ["Fault", "Reply", "Request", "Script", "ScriptedApi", "Thinking", "ToolUse", "Usage", "WebSearch"]

@@ -6,9 +6,7 @@ the skill's text in the request, so an edit to the skill's description or body c
 
 import re
 
-from evalgate.scripted.reactions import loaded_skill, offered_skills, verdict
-from evalgate.scripted.replies import Reply, ToolUse
-from evalgate.scripted.request import Request
+from evalgate.scripted.script import Reply, Request, ToolUse, loaded_skill, offered_skills, verdict
 
 _WORDS_IN_COMMON_TO_TRIGGER = 3
 _SQL_BLOCK = re.compile(r"```sql\n(.*?)```", re.DOTALL)

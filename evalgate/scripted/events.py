@@ -1,19 +1,52 @@
-"""A reply as the events of a Messages stream, and those events as one message."""
+"""A reply as the events of a Messages stream, its thinking signed together with all that precedes it.
+
+A signature depends on content alone, so it holds in another session and on another server.
+"""
 
 import secrets
+from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from hashlib import sha256
 
 import orjson
 
 from evalgate.scripted.billing import CHARACTERS_PER_TOKEN, count_tokens
-from evalgate.scripted.replies import Block, Reply, Thinking, ToolUse, WebSearch
-from evalgate.scripted.request import Json
-from evalgate.scripted.signatures import sign
+from evalgate.scripted.prompt import canonical, system_of, tools_of
+from evalgate.scripted.script import Block, Json, Reply, Thinking, ToolUse, WebSearch, as_blocks
 
 _TOKENS_PER_DELTA = 8
 _DELTA_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+
+
+def sign(body: Json, thinking: str) -> str:
+    """The signature for thinking in the reply to `body`."""
+    return _signature(_digests(body)[-1], thinking)
+
+
+def first_mismatch(body: Json) -> str | None:
+    """The path of the first thinking block whose signature does not fit what precedes it."""
+    for index, (message, digest) in enumerate(zip(body["messages"], _digests(body), strict=False)):
+        for position, block in enumerate(as_blocks(message["content"])):
+            if block["type"] == "thinking" and block.get("signature") != _signature(digest, block["thinking"]):
+                return f"messages.{index}.content.{position}"
+    return None
+
+
+def _digests(body: Json) -> list[bytes]:
+    """Item N stands for all that precedes message N."""
+    running = sha256(b"".join([*sorted(map(canonical, tools_of(body))), *map(canonical, system_of(body))]))
+    digests = [running.digest()]
+    for message in body["messages"]:
+        blocks = (block for block in as_blocks(message["content"]) if block["type"] != "thinking")
+        running.update(message["role"].encode() + b"".join(map(canonical, blocks)))
+        digests.append(running.digest())
+    return digests
+
+
+def _signature(prefix: bytes, thinking: str) -> str:
+    return b64encode(sha256(prefix + thinking.encode()).digest()).decode()
 
 
 @dataclass(frozen=True)

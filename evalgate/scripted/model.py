@@ -8,12 +8,9 @@ from copy import copy
 from dataclasses import dataclass, replace
 
 from evalgate.scripted.billing import CHARACTERS_PER_TOKEN, Usage, tariff
-from evalgate.scripted.events import content_steps, new_id, tokens_wanted
-from evalgate.scripted.prompt import Prefix, prefixes
-from evalgate.scripted.prompt_cache import MOST_BREAKPOINTS, PromptCache
-from evalgate.scripted.replies import Failed, Fault, Reply, WebSearch
-from evalgate.scripted.request import Json, Request
-from evalgate.scripted.signatures import first_mismatch
+from evalgate.scripted.events import content_steps, first_mismatch, new_id, tokens_wanted
+from evalgate.scripted.prompt import MOST_BREAKPOINTS, Prefix, PromptCache, prefixes
+from evalgate.scripted.script import Failed, Fault, Json, Reply, Request, WebSearch
 from evalgate.tasks import now
 
 Script = Callable[[Request], Reply | Fault]

@@ -11,8 +11,7 @@ from aiohttp import web
 
 from evalgate.scripted.events import assemble, new_id
 from evalgate.scripted.model import Answer, Script, ScriptedModel
-from evalgate.scripted.replies import Failed, Fault
-from evalgate.scripted.request import Json, Request
+from evalgate.scripted.script import Failed, Fault, Json, Request
 
 _LARGEST_REQUEST_BYTES = 32 * 1024 * 1024
 

@@ -6,21 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from evalgate.settings import Settings
-from evalgate.suite import baseline, layout, strays
-from evalgate.suite.case_specs import ENV_NAME
-from evalgate.suite.definition import Definition
+from evalgate.config import Settings
+from evalgate.errors import UnusableFile
+from evalgate.graders.registry import Grader, ToolUsedGrader, calls_a_judge, target_of
+from evalgate.suite import baseline, discovery, layout
+from evalgate.suite.definition import ENV_NAME, Definition
 from evalgate.suite.files import locate, real
-from evalgate.suite.grader_checks import check_against_plugins, check_created_files, check_grader, check_text
 from evalgate.suite.grader_files import Declared, read_graders
-from evalgate.suite.grader_specs import Grader, ToolUsedGrader, calls_a_judge, target_of
+from evalgate.suite.lint import check_against_plugins, check_created_files, check_grader, check_history, check_text
 from evalgate.suite.mock_files import Mocks
 from evalgate.suite.model import Case, MockServer, Plugin, Rules
 from evalgate.suite.plugins import Plugins, load_together
-from evalgate.suite.problems import Place, Problems, Unreadable, quoted
+from evalgate.suite.problems import Place, Problems
 from evalgate.suite.rules import Gates, RuleBook
 from evalgate.suite.targets import Target
-from evalgate.suite.transcripts import check_history
+from evalgate.text import quoted
 
 
 class CaseBuilder:
@@ -45,7 +45,7 @@ class CaseBuilder:
         add_dirs = self._add_dirs(definition)
         used = [path for path in (scaffold_script, history_file, *add_dirs) if path]
         if not definition.unparsed:
-            strays.check_case(folder.shown, folder.entries, used, definition.problems)
+            discovery.check_case(folder.shown, folder.entries, used, definition.problems)
         gates = self.rules.gates_for(definition)
         if plugins is None or mocks is None or gates is None:
             return None
@@ -109,7 +109,7 @@ class CaseBuilder:
         try:
             start = definition.folder.shown if key == "plugins" else definition.folder.path
             return locate(written, start, self.target.root, kind)
-        except Unreadable as error:
+        except UnusableFile as error:
             definition.problems.unreadable(definition.at(key), error)
             return None
 

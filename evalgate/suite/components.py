@@ -7,11 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evalgate.errors import UnusableFile
+from evalgate.formats.skill_frontmatter import as_text, is_true, read_frontmatter
 from evalgate.suite import layout
 from evalgate.suite.files import confine, is_folder, read_json_object, readable_entries, real
 from evalgate.suite.model import Component, ComponentKind
-from evalgate.suite.problems import Place, Problems, Unreadable, did_you_mean, quoted
-from evalgate.suite.skill_frontmatter import as_text, is_true, read_frontmatter
+from evalgate.suite.problems import Place, Problems, did_you_mean
+from evalgate.text import quoted
 
 _SKILL_FILE = "SKILL.md"
 # Claude Code skips a larger skill, command or agent.
@@ -69,7 +71,7 @@ class Components:
             if file.suffix == ".json" and file.exists():
                 try:
                     found.append(read_json_object(file, self.boundary))
-                except Unreadable as error:
+                except UnusableFile as error:
                     message = f"The plugin's {what} do not load. {error}"
                     self.problems.error(Place(file, error.line), message, error.fix)
         return found + [item for item in self._declared(key) if isinstance(item, dict)]
@@ -132,14 +134,14 @@ class Components:
     def _is_inside(self, path: Path) -> bool:
         try:
             confine(path, self.boundary)
-        except Unreadable as error:
+        except UnusableFile as error:
             self.problems.warning(Place(path), f"{error} Runs do not get it.", error.fix)
             return False
         return True
 
     def _main_agent_name(self) -> str:
         settings = self.manifest.get("settings")
-        with suppress(Unreadable):
+        with suppress(UnusableFile):
             settings = read_json_object(self.folder / "settings.json", self.boundary)
         name = as_text(settings.get("agent")) if isinstance(settings, dict) else ""
         return self._without_prefix(name)
@@ -152,7 +154,7 @@ class Components:
             return None
         try:
             header = _frontmatter(found)
-        except Unreadable as error:
+        except UnusableFile as error:
             self.problems.unreadable(Place(found.file), error)
             return None
         self.runs_code |= "hooks" in header
@@ -229,21 +231,21 @@ class Components:
 
 
 def _frontmatter(found: _PromptFile) -> dict[str, Any]:
-    """Raises Unreadable if Claude Code would load less than the file says."""
+    """Raises UnusableFile if Claude Code would load less than the file says."""
     what = f"the {found.kind} {quoted(found.name)}"
     try:
         if found.file.stat().st_size > _LARGEST_BYTES:
-            raise Unreadable(f"Claude Code leaves out {what}: it is over 1 MB.", "Move its details into other files.")
+            raise UnusableFile(f"Claude Code leaves out {what}: it is over 1 MB.", "Move its details into other files.")
         content = found.file.read_bytes()
     except OSError as error:
-        raise Unreadable(f"Claude Code cannot read {what}: {error.strerror}.", "Check its permissions.") from error
+        raise UnusableFile(f"Claude Code cannot read {what}: {error.strerror}.", "Check its permissions.") from error
     try:
         header = read_frontmatter(content)
-    except Unreadable as error:
-        raise Unreadable(f"Claude Code drops the frontmatter of {what}. {error}", error.fix, error.line) from error
+    except UnusableFile as error:
+        raise UnusableFile(f"Claude Code drops the frontmatter of {what}. {error}", error.fix, error.line) from error
     if isinstance(header.get("description"), list | dict):
         message = f"Claude Code drops the description of {what}: YAML reads it as a list or a mapping."
-        raise Unreadable(message, "Put all of it in single quotes.", 1)
+        raise UnusableFile(message, "Put all of it in single quotes.", 1)
     return header
 
 

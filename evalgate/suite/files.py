@@ -6,8 +6,10 @@ import stat
 from pathlib import Path
 from typing import Any, Literal
 
-from evalgate.suite import limits
-from evalgate.suite.problems import Unreadable, did_you_mean, quoted
+from evalgate.errors import UnusableFile
+from evalgate.formats import limits
+from evalgate.suite.problems import did_you_mean
+from evalgate.text import quoted
 
 Entries = dict[str, os.DirEntry[str]]
 
@@ -46,7 +48,7 @@ def real(path: Path | str) -> Path:
 def confine(path: Path, boundary: Path) -> Path:
     resolved = real(path)
     if not resolved.is_relative_to(boundary):
-        raise Unreadable(
+        raise UnusableFile(
             f"{quoted(path.name)} leads outside {quoted(boundary.name)}.",
             "Move it inside, or give a folder that holds both as the target.",
         )
@@ -66,28 +68,28 @@ def locate(written: str, start: Path, boundary: Path, kind: Literal["file", "fol
             return path
         beside = entries_of(path.parent) if path != boundary else {}
     except (OSError, ValueError) as error:
-        raise Unreadable(f"{quoted(written)} is not a usable path.", "Correct the path.") from error
+        raise UnusableFile(f"{quoted(written)} is not a usable path.", "Correct the path.") from error
     hint = did_you_mean(path.name, beside.keys() - {path.name})
     fix = "Write it with forward slashes." if "\\" in written else "Create it, or correct the path."
-    raise Unreadable(f"There is no {kind} {quoted(written)} in {quoted(start.name)}.{hint}", fix)
+    raise UnusableFile(f"There is no {kind} {quoted(written)} in {quoted(start.name)}.{hint}", fix)
 
 
 def read_text(file: Path, limit: int = limits.DEFINITION_BYTES) -> str:
     try:
         status = file.stat()
         if not stat.S_ISREG(status.st_mode):
-            raise Unreadable("This is not a regular file.", "Replace it with a text file.")
+            raise UnusableFile("This is not a regular file.", "Replace it with a text file.")
         if status.st_size > limit:
-            raise Unreadable(f"The file is over the limit of {limit // limits.MEGABYTE} MB.", "Make it smaller.")
+            raise UnusableFile(f"The file is over the limit of {limit // limits.MEGABYTE} MB.", "Make it smaller.")
         text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise Unreadable("The file is not UTF-8 text.", "Save it as UTF-8.", line) from error
+        raise UnusableFile("The file is not UTF-8 text.", "Save it as UTF-8.", line) from error
     except OSError as error:
         fix = "Check its permissions and, if it is a link, where it leads."
-        raise Unreadable(f"The file cannot be read: {error.strerror}.", fix) from error
+        raise UnusableFile(f"The file cannot be read: {error.strerror}.", fix) from error
     if "\0" in text:
-        raise Unreadable("The file holds NUL bytes, as UTF-16 and binary files do.", "Save it as UTF-8.", 1)
+        raise UnusableFile("The file holds NUL bytes, as UTF-16 and binary files do.", "Save it as UTF-8.", 1)
     return text
 
 
@@ -96,13 +98,13 @@ def parse_json(text: str) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         fix = "Correct it. JSON needs double quotes, and allows no comments or trailing commas."
-        raise Unreadable(f"This is not valid JSON: {error.msg}.", fix, error.lineno) from error
+        raise UnusableFile(f"This is not valid JSON: {error.msg}.", fix, error.lineno) from error
     except (RecursionError, ValueError) as error:
-        raise Unreadable("The JSON is nested too deeply or holds too long a number.", "Simplify it.") from error
+        raise UnusableFile("The JSON is nested too deeply or holds too long a number.", "Simplify it.") from error
 
 
 def read_json_object(file: Path, boundary: Path) -> dict[str, Any]:
     value = parse_json(read_text(confine(file, boundary)))
     if not isinstance(value, dict):
-        raise Unreadable("The file must hold one JSON object.", "Write it as {...}.", 1)
+        raise UnusableFile("The file must hold one JSON object.", "Write it as {...}.", 1)
     return value

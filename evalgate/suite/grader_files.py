@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+from evalgate.errors import UnusableFile
+from evalgate.formats.yaml12 import Keys
+from evalgate.graders.registry import GRADER_TYPES, Grader
 from evalgate.suite.discovery import CaseFolder
-from evalgate.suite.documents import Document, parse_markdown
+from evalgate.suite.documents import Document, parse_markdown, validate
 from evalgate.suite.files import entries_of, follow, is_folder, read_text
-from evalgate.suite.grader_specs import GRADER_TYPES, Grader
-from evalgate.suite.problems import Place, Problems, Unreadable, did_you_mean, listed, quoted
-from evalgate.suite.validation import validate
-from evalgate.suite.yaml12 import Keys
+from evalgate.suite.problems import Place, Problems, did_you_mean, listed
+from evalgate.text import quoted
 
 _BODY_KEYS = {"regex": "pattern", "llm": "criteria", "baseline": "criteria", "command": "run"}
 _ADVICE = {
@@ -54,14 +55,14 @@ def _documents(folder: CaseFolder, boundary: Path, problems: Problems) -> Iterat
     shown = folder.shown / "graders"
     try:
         entries = entries_of(follow(folder.entries["graders"], boundary))
-    except Unreadable as error:
+    except UnusableFile as error:
         problems.unreadable(Place(shown), error)
         return
     for name, entry in entries.items():
         try:
             if document := _document(entry, shown / name, boundary, problems):
                 yield document
-        except Unreadable as error:
+        except UnusableFile as error:
             problems.unreadable(Place(shown / name), error)
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from evalgate import values
+from evalgate.errors import UnusableFile
 from evalgate.suite.files import Entries, is_folder, read_json_object, readable_entries
-from evalgate.suite.problems import Unreadable
 
 DEFAULT_EVAL_DIR = "evals"
 MANIFEST = ".claude-plugin/plugin.json"
@@ -83,7 +83,7 @@ def eval_dir_setting(manifest: dict[str, Any]) -> str | None:
 
 def eval_dir_name(folder: Path, boundary: Path) -> str:
     """Where a plugin keeps its suite. A faulty manifest is reported when the plugin loads."""
-    with contextlib.suppress(Unreadable, ValueError):
+    with contextlib.suppress(UnusableFile, ValueError):
         if manifest := manifest_of(folder):
             return eval_dir_setting(read_json_object(manifest, boundary)) or DEFAULT_EVAL_DIR
     return DEFAULT_EVAL_DIR

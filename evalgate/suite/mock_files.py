@@ -2,27 +2,62 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
-from evalgate.suite import expect
-from evalgate.suite.documents import Document, parse_markdown
+from evalgate.errors import UnusableFile
+from evalgate.formats.javascript import regex_error
+from evalgate.graders.registry import Spec
+from evalgate.suite.documents import Document, parse_markdown, validate
 from evalgate.suite.files import Entries, entries_of, follow, is_folder, read_json_object, read_text
-from evalgate.suite.grader_checks import regex_fits
-from evalgate.suite.grader_specs import Spec
+from evalgate.suite.lint import regex_fits
 from evalgate.suite.model import MockServer, MockTool, Plugin, as_in_tool_names
-from evalgate.suite.problems import Place, Problems, Unreadable, did_you_mean, quoted
-from evalgate.suite.validation import validate
+from evalgate.suite.problems import Place, Problems, did_you_mean
+from evalgate.text import quoted
 
+TYPE_NAMES = ("string", "number", "boolean", "array", "object")
+
+_REGEX = re.compile(r"/(.+)/([a-z]*)", re.DOTALL)
 SERVER_FILE = "_server.md"
 TOOLS_FILE = "_tools.json"
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]+")
 _FIXED_FIXTURE = re.compile(r"\{\{ *file:([^{}\0]{1,200})\}\}")
+
+
+def expect_rules(expect: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each dotted path with its rule. A nested map is short for dotted paths."""
+    for key, rule in expect.items():
+        if isinstance(rule, dict):
+            yield from expect_rules(rule, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", rule
+
+
+def as_regex(rule: Any) -> tuple[str, str] | None:
+    """The pattern and flags of a rule written as /pattern/flags."""
+    match = _REGEX.fullmatch(rule) if isinstance(rule, str) else None
+    return (match[1], match[2]) if match else None
+
+
+def expect_errors(expect: dict[str, Any]) -> list[str]:
+    return [f"expect.{path} {error}" for path, rule in expect_rules(expect) if (error := _rule_error(rule))]
+
+
+def _rule_error(rule: Any) -> str | None:
+    if rule is None:
+        return f"has no value; give a literal, a list of them, a /regex/ or one of {', '.join(TYPE_NAMES)}"
+    if rule == []:
+        return "is an empty list, which no call can meet; list the allowed values, or write array"
+    if isinstance(rule, list) and not all(isinstance(item, str | int | float) for item in rule):
+        return "lists something other than text, numbers, true or false; use dotted paths for what is nested"
+    if (regex := as_regex(rule)) and (error := regex_error(*regex)):
+        return f"reads as a regex, but {error}. If {rule} is plain text, put it in a list: [{rule!r}]"
+    return None
 
 
 class MockFile(Spec):
@@ -65,7 +100,7 @@ class Mocks:
                     elif name.endswith(".md") and name.lower() != "readme.md":
                         message = "This file is in no server's folder, so it mocks nothing."
                         self.problems.warning(Place(Path(entry)), message, f"Move it to mocks/<server>/{name}.")
-            except Unreadable as error:
+            except UnusableFile as error:
                 self.problems.unreadable(Place(Path(layer)), error)
         return dict(sorted(folders.items()))
 
@@ -111,7 +146,7 @@ class Mocks:
                 text = read_text(follow(entry, self.boundary))
                 document = parse_markdown(Path(entry), text, self.problems)
                 tools = _tools_of(document, self.problems)
-            except Unreadable as error:
+            except UnusableFile as error:
                 self.problems.unreadable(Place(Path(entry)), error)
             self._tools[entry.path] = tools if self.problems.errors == errors else None
         return self._tools[entry.path]
@@ -119,7 +154,7 @@ class Mocks:
     def _descriptions(self, entry: os.DirEntry[str]) -> dict[str, dict[str, Any]]:
         try:
             return _described_tools(read_json_object(Path(entry), self.boundary))
-        except Unreadable as error:
+        except UnusableFile as error:
             self.problems.unreadable(Place(Path(entry)), error)
             return {}
 
@@ -135,7 +170,7 @@ def _tools_of(document: Document, problems: Problems) -> list[MockTool]:
     body = document.body.strip() if document.has_frontmatter else document.body.rstrip()
     _check_mock(spec, document, problems)
     (_check_shared if shared else _check_own)(spec, document, problems)
-    rules, names = dict(expect.rules(spec.expect)), spec.tools if shared else [file.stem]
+    rules, names = dict(expect_rules(spec.expect)), spec.tools if shared else [file.stem]
     for name in names:
         if not _TOOL_NAME.fullmatch(name):
             fix = "Use the tool's own name, of letters, digits, `_` and `-`."
@@ -144,9 +179,9 @@ def _tools_of(document: Document, problems: Problems) -> list[MockTool]:
 
 
 def _check_mock(spec: MockFile, document: Document, problems: Problems) -> None:
-    regexes = filter(None, (expect.as_regex(rule) for _, rule in expect.rules(spec.expect)))
+    regexes = filter(None, (as_regex(rule) for _, rule in expect_rules(spec.expect)))
     if all(regex_fits(pattern, document.at("expect"), problems) for pattern, _ in regexes):
-        for error in expect.expect_errors(spec.expect):
+        for error in expect_errors(spec.expect):
             problems.error(document.at("expect"), f"{error}.", "Correct the rule.")
     if spec.type == "agent" and not document.body:
         problems.error(document.at_body(), "The agent mock has no body.", "Describe the server that it plays.")
@@ -180,7 +215,7 @@ def _described_tools(reply: dict[str, Any]) -> dict[str, dict[str, Any]]:
     tools = listing.get("tools") if isinstance(listing, dict) else None
     if not isinstance(tools, list) or not all(_is_tool(tool) for tool in tools):
         fix = 'Save the server\'s reply: {"tools": [{"name": "...", "description": "...", "inputSchema": {...}}]}.'
-        raise Unreadable("This is not a `tools/list` reply.", fix, 1)
+        raise UnusableFile("This is not a `tools/list` reply.", fix, 1)
     fields = {"description": "description", "inputSchema": "input_schema"}
     return {tool["name"]: {ours: tool[key] for key, ours in fields.items() if tool.get(key)} for tool in tools}
 

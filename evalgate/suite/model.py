@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from evalgate.suite.grader_specs import Grader
+from evalgate.graders.registry import Grader, calls_a_judge
 from evalgate.text import inert
 
 
@@ -84,6 +84,8 @@ class Plugin:
     boundary: Path | None = None
     # Results, recordings and rules that this run's settings put within its boundary. A sandbox gets none of them.
     withheld: tuple[Path, ...] = ()
+    # Texts that take the place of its files in a sandbox, by their paths in the plugin. None removes a file.
+    overlay: Mapping[str, str | None] = field(default_factory=dict)
 
     @property
     def skills(self) -> tuple[str, ...]:
@@ -186,6 +188,14 @@ class Case:
     add_dirs: tuple[Path, ...] = ()
     # It asserts that the plugin stays out of the way, so its Δ is rightly zero.
     must_not_trigger: bool = False
+
+    @property
+    def has_judge(self) -> bool:
+        return any(map(calls_a_judge, self.graders))
+
+    @property
+    def has_agent_mock(self) -> bool:
+        return any(tool.type == "agent" for server in self.mocks for tool in server.tools)
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from typing import Any
 from evalgate.errors import UserError
 from evalgate.suite import layout
 from evalgate.suite.model import Plugin, Problem, Suite
-from evalgate.suite.problems import has_error, in_order, quoted
-from evalgate.text import one_line
+from evalgate.suite.problems import has_error, in_order
+from evalgate.text import one_line, quoted
 
 _TIMEOUT_SECONDS = 60
 _AT_ONCE = 4

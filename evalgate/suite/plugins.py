@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from evalgate.settings import STDOUT, Settings
+from evalgate.config import STDOUT, Settings
+from evalgate.errors import UnusableFile
 from evalgate.suite import layout
 from evalgate.suite.components import Components
 from evalgate.suite.files import entries_of, is_folder, read_json_object, real
 from evalgate.suite.model import Plugin, UserOption
-from evalgate.suite.problems import Place, Problems, Unreadable, quoted
+from evalgate.suite.problems import Place, Problems
 from evalgate.suite.targets import EvalDir, Target, link_boundary
+from evalgate.text import quoted
 
 
 class Plugins:
@@ -87,7 +89,7 @@ class Plugins:
             return {}
         try:
             manifest = read_json_object(file, boundary)
-        except Unreadable as error:
+        except UnusableFile as error:
             self.problems.error(Place(file, error.line), f"The plugin does not load. {error}", error.fix)
             return {}
         self._check(manifest, file)

@@ -5,8 +5,9 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
+from evalgate.errors import UnusableFile
 from evalgate.suite.model import Problem
-from evalgate.text import shorten
+from evalgate.text import quoted
 
 _SEVERITIES = ("error", "warning", "note")
 
@@ -14,15 +15,6 @@ _SEVERITIES = ("error", "warning", "note")
 class Place(NamedTuple):
     file: Path | None = None
     line: int | None = None
-
-
-class Unreadable(Exception):
-    """A file or path that cannot be used at all."""
-
-    def __init__(self, message: str, fix: str, line: int | None = None) -> None:
-        super().__init__(message)
-        self.fix = fix
-        self.line = line
 
 
 class Problems:
@@ -44,7 +36,7 @@ class Problems:
     def note(self, place: Place, message: str, fix: str) -> None:
         self.found.append(Problem("note", message, *place, fix))
 
-    def unreadable(self, place: Place, error: Unreadable) -> None:
+    def unreadable(self, place: Place, error: UnusableFile) -> None:
         self.error(Place(place.file, error.line or place.line), str(error), error.fix)
 
     def unportable(self, place: Place, what: str, fix: str) -> None:
@@ -59,10 +51,6 @@ def in_order(problems: list[Problem]) -> tuple[Problem, ...]:
     """Worst first, then by file and line, and each only once."""
     unique = dict.fromkeys(problems)
     return tuple(sorted(unique, key=lambda one: (_SEVERITIES.index(one.severity), str(one.file or ""), one.line or 0)))
-
-
-def quoted(value: object) -> str:
-    return f"`{shorten(str(value), 80)}`"
 
 
 def listed(names: Iterable[object]) -> str:

@@ -8,17 +8,16 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, WithJsonSchema
 
-from evalgate.errors import UserError
-from evalgate.settings import OPTIONS, Settings, dashed
-from evalgate.suite import layout, strays
+from evalgate.config import OPTIONS, Settings, dashed
+from evalgate.errors import UnusableFile, UserError
+from evalgate.graders.registry import Spec
+from evalgate.suite import discovery, layout
 from evalgate.suite.definition import Definition
-from evalgate.suite.documents import Document, parse_yaml
+from evalgate.suite.documents import Document, parse_yaml, validate
 from evalgate.suite.files import Entries, confine, read_text, readable_entries, real
-from evalgate.suite.grader_specs import Spec
-from evalgate.suite.problems import Place, Problems, Unreadable, did_you_mean
+from evalgate.suite.problems import Place, Problems, did_you_mean
 from evalgate.suite.selection import has_name, has_tag
 from evalgate.suite.targets import EvalDir, Target, link_boundary
-from evalgate.suite.validation import validate
 
 # The loader reads a single value as a list of one.
 _OneOrMore = Annotated[list[str], WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})]
@@ -104,7 +103,7 @@ class RuleBook:
         """Reports the rules in and above a folder that would not be read, and says whether there are any."""
         if (eval_dir, folder) not in self._searched:
             read = [self._own_file(one) for one in self.target.eval_dirs if one.path == folder]
-            found = [file for file in strays.rules_files(entries or readable_entries(folder)) if file not in read]
+            found = [file for file in discovery.rules_files(entries or readable_entries(folder)) if file not in read]
             proper = os.path.relpath(eval_dir.path / layout.RULES_FILE, self.target.root)
             for file in found:
                 message = f"These gates would not apply: the suite's gates are read from {proper} alone."
@@ -126,7 +125,7 @@ class RuleBook:
         try:
             text = read_text(file if self.settings.rules else confine(file, self.target.root))
             document = parse_yaml(file, text, self.problems)
-        except Unreadable as error:
+        except UnusableFile as error:
             self.problems.unreadable(Place(file), error)
             return None
         own = Problems()

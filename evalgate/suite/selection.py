@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from unicodedata import normalize
 
-from evalgate.settings import Settings
+from evalgate.config import Settings
 from evalgate.suite.definition import Definition
 from evalgate.suite.model import Case
-from evalgate.suite.problems import Place, Problems, did_you_mean, listed, quoted
+from evalgate.suite.problems import Place, Problems, did_you_mean, listed
+from evalgate.text import quoted
 
 _WRITTEN_NAME = re.compile(r"""^[ \t]*"?name"?[ \t]*:(.*)""", re.MULTILINE)
 

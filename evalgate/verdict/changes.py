@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from evalgate.results.document import BaseComparison, CaseBase, CaseChange, CaseResult, GateFailure, ResultDocument
-from evalgate.results.outcome import is_shard, load_errors
+from evalgate.results.exit_code import is_shard, load_errors
 from evalgate.results.scores import difference, graded_scores, mean, scores_of
 from evalgate.text import count
 from evalgate.verdict import gates, loosening, noise

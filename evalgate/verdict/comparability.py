@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from evalgate.results.document import CaseBase, CaseResult, ResultDocument
-from evalgate.results.outcome import is_shard
+from evalgate.results.exit_code import is_shard
 from evalgate.results.scores import both_arms, graded_scores, measured_nothing
 from evalgate.text import one_line
 

@@ -9,8 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from evalgate.results.document import CaseResult, Finding, GraderResult, Run, Tokens
 from evalgate.results.scores import case_runs, graded_scores, has_unchecked_min_delta, is_slash_command, reaches
-from evalgate.results.wording import listed
-from evalgate.text import count, one_line
+from evalgate.text import count, listed, one_line
 
 # Runs further apart than this disagree on more than a minor grader.
 _UNSTABLE_SPREAD = 0.25

@@ -1,19 +1,24 @@
-"""The score gates of one case: whether each is missed on the runs so far, and whether more runs could settle it."""
+"""The score gates of one case: whether each is missed so far, and which further runs could settle it."""
 
 from dataclasses import dataclass
 
-from evalgate.results.document import Arms, CaseResult, GateFailure
-from evalgate.results.outcome import below, threshold_failure
-from evalgate.results.scores import graded_scores, mean, reaches
+from evalgate.config import Settings
+from evalgate.results.document import Arms, CaseBase, CaseResult, GateFailure, ResultDocument, SuiteInfo
+from evalgate.results.exit_code import below, fatal_faults, threshold_failure
+from evalgate.results.scores import case_runs, graded_scores, mean, reaches
 from evalgate.verdict import noise
+from evalgate.verdict.comparability import case_bases
 from evalgate.verdict.noise import Scores
 
 # A drop of fewer standard errors is not worth more runs.
 _SUSPECT_Z = 1.0
+DEFAULT_MAX_RUNS = 15
+# Each round costs wall time, so it adds at least this many runs, or doubles them: 3, 9, 15 by default.
+_SMALLEST_ROUND = 6
 
 
 @dataclass(frozen=True)
-class Doubt:
+class UnmetGate:
     """A gate that the case has not plainly met."""
 
     # None when the gate holds unless further runs say otherwise.
@@ -48,7 +53,7 @@ def arm_scores(case: CaseResult) -> tuple[ArmScores, ArmScores]:
     )
 
 
-def doubts(case: CaseResult, base_scores: Scores, limit: int) -> list[Doubt]:
+def doubts(case: CaseResult, base_scores: Scores, limit: int) -> list[UnmetGate]:
     """`base_scores` is empty without a regression gate, and `limit` is the most runs per arm.
 
     A gate that the planned runs meet stays met. Any other is decided on all runs.
@@ -69,15 +74,17 @@ def has_regressed(scores: ArmScores, base_scores: Scores) -> bool:
     return _suspect_drop(scores, base_scores) > 0 and noise.has_dropped(base_scores, scores.all)
 
 
-def _threshold(scores: ArmScores, bar: float, limit: int) -> Doubt | None:
+def _threshold(scores: ArmScores, bar: float, limit: int) -> UnmetGate | None:
     if reaches(mean(scores.planned), bar) or reaches(score := mean(scores.all), bar):
         return None
     by_chance = noise.score_interval([scores.all]).high >= bar
     within_reach = reaches(_at_limit(scores.all, 1, limit), bar)
-    return Doubt(threshold_failure(score, bar, scores.over), open=by_chance and within_reach)
+    return UnmetGate(threshold_failure(score, bar, scores.over), open=by_chance and within_reach)
 
 
-def _min_delta(with_plugin: ArmScores, without: ArmScores, bar: float, limit: int, *, no_harm: bool) -> Doubt | None:
+def _min_delta(
+    with_plugin: ArmScores, without: ArmScores, bar: float, limit: int, *, no_harm: bool
+) -> UnmetGate | None:
     delta = mean(with_plugin.all) - mean(without.all)
     if reaches(mean(with_plugin.planned) - mean(without.planned), bar) or reaches(delta, bar):
         return None
@@ -88,16 +95,18 @@ def _min_delta(with_plugin: ArmScores, without: ArmScores, bar: float, limit: in
     within_reach = reaches(_at_limit(with_plugin.all, 1, limit) - _at_limit(without.all, 0, limit), bar)
     rule = "the minimum for a case that must do no harm" if no_harm else "the minimum"
     message = f"Δ {below(delta, bar, '+')}, {rule}{with_plugin.over}."
-    return Doubt(GateFailure(gate="min_delta", message=message), open=by_chance and within_reach, needs_without=True)
+    return UnmetGate(
+        GateFailure(gate="min_delta", message=message), open=by_chance and within_reach, needs_without=True
+    )
 
 
-def _regression(scores: ArmScores, base_scores: Scores, limit: int) -> Doubt | None:
+def _regression(scores: ArmScores, base_scores: Scores, limit: int) -> UnmetGate | None:
     z = _suspect_drop(scores, base_scores)
     is_open = len(scores.all) < limit and z < noise.CASE_Z
     if not has_regressed(scores, base_scores):
-        return Doubt(None, open=True) if z and is_open else None
+        return UnmetGate(None, open=True) if z and is_open else None
     message = f"Score fell from {mean(base_scores):.2f} in the base to {mean(scores.all):.2f}{scores.over}."
-    return Doubt(GateFailure(gate="regression", message=message), open=is_open)
+    return UnmetGate(GateFailure(gate="regression", message=message), open=is_open)
 
 
 def _suspect_drop(scores: ArmScores, base_scores: Scores) -> float:
@@ -110,3 +119,56 @@ def _at_limit(scores: Scores, further: float, limit: int) -> float:
     """The mean if every further run up to the limit had this score."""
     left = max(0, limit - len(scores))
     return (sum(scores) + further * left) / (len(scores) + left)
+
+
+def max_runs_for(settings: Settings) -> int | None:
+    """The value of `suite.max_runs`. A threshold of 1.0 turns confirmation off case by case, in `run_limit`."""
+    if settings.max_runs is not None:
+        return settings.max_runs
+    return DEFAULT_MAX_RUNS if settings.runs is None else None
+
+
+def run_limit(case: CaseResult, suite: SuiteInfo) -> int:
+    """The most runs per arm that this case may have, planned ones included."""
+    off = suite.max_runs is None or (reaches(case.threshold, 1) and not suite.max_runs_given)
+    return max(len(case.arms.with_), 0 if off else suite.max_runs or 0)
+
+
+def plan_confirmation(document: ResultDocument, base: ResultDocument | None) -> dict[str, tuple[int, int]]:
+    """The further with-arm and without-arm runs wanted now, by case dir. Call it after each round until it is empty."""
+    bases = case_bases(document, base)
+    wanted = {case.dir: further_runs(case, document.suite, bases.get(case.dir)) for case in document.cases}
+    return {folder: runs for folder, runs in wanted.items() if any(runs)}
+
+
+def case_doubts(case: CaseResult, suite: SuiteInfo, base: CaseBase | None) -> list[UnmetGate]:
+    return doubts(case, base.scores if base and suite.fail_on_regression else [], run_limit(case, suite))
+
+
+def further_runs(case: CaseResult, suite: SuiteInfo, base: CaseBase | None) -> tuple[int, int]:
+    if fatal_faults(case) or any(run.status != "graded" or run.score is None for run in case_runs(case)):
+        return 0, 0
+    doubts = case_doubts(case, suite, base)
+    # Once one gate is lost for good, more runs cannot change the case's verdict.
+    if not doubts or not all(doubt.open for doubt in doubts):
+        return 0, 0
+    with_plugin, without = (len(scores.all) for scores in arm_scores(case))
+    target = min(run_limit(case, suite), with_plugin + max(_SMALLEST_ROUND, with_plugin))
+    needs_without = any(doubt.needs_without for doubt in doubts)
+    return max(0, target - with_plugin), max(0, target - without) if needs_without else 0
+
+
+def describe(case: CaseResult) -> str | None:
+    """What all of a case's runs came to, if it had confirmation runs."""
+    extra = case.confirmation_runs or Arms()
+    if not (extra.with_ or extra.without):
+        return None
+    with_plugin, without = arm_scores(case)
+    if not with_plugin.all or any(run.status != "graded" for run in case_runs(case)):
+        return "confirmation cut short"
+    scores = with_plugin.all
+    if set(scores) <= {0, 1}:
+        text = f"confirmed {scores.count(1)} of {len(scores)}"
+    else:
+        text = f"confirmed {mean(scores):.2f} over {len(scores)} runs"
+    return f"{text}, Δ {mean(scores) - mean(without.all):+z.2f}" if without.confirmed else text

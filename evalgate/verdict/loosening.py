@@ -15,10 +15,10 @@ from evalgate.results.document import (
     Run,
     SuiteInfo,
 )
-from evalgate.results.outcome import hook_failures
+from evalgate.results.exit_code import hook_failures
 from evalgate.results.scores import TOLERANCE, reaches, scores_of
-from evalgate.results.wording import listed
-from evalgate.verdict.confirmation import case_doubts
+from evalgate.text import listed
+from evalgate.verdict.gates import case_doubts
 
 _REPORT_ONLY, _FAIL_ON_REGRESSION = "report-only", "fail-on-regression"
 _CASE_GATES = ("threshold", "min_delta", "must_not_trigger", "allow_hook_failures")

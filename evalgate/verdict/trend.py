@@ -13,9 +13,9 @@ from pydantic import Field
 
 from evalgate.errors import UserError
 from evalgate.results.document import Part, ResultDocument, TrendPoint
-from evalgate.results.files import read_versioned, validated, write_atomically
-from evalgate.results.outcome import is_shard, load_errors
+from evalgate.results.exit_code import is_shard, load_errors
 from evalgate.results.scores import all_runs
+from evalgate.results.storage import read_versioned, validated, write_atomically
 from evalgate.verdict.comparability import conditions, same_models
 
 TREND_LENGTH = 120

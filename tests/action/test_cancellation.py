@@ -10,7 +10,7 @@ import threading
 from pathlib import Path
 
 from evalgate.scripted.demo import demo_script
-from evalgate.scripted.replies import Reply
+from evalgate.scripted.script import Reply
 from tests.action.act import KEY, ROOT
 
 # The user of GitHub's hosted runners, who is neither root nor the sandbox's user.
@@ -27,7 +27,7 @@ def test_a_cancelled_job_keeps_its_results_and_leaves_nothing_else(runner, model
         environ = runner.environ | docker_environ | {"EVALGATE_FOLDER": runner.outputs.get("folder", ""), **more}
         # Files that the step copies are for its own user, who in this test alone is not the container's.
         environ["SSL_CERT_FILE"] = ""
-        return subprocess.Popen([sys.executable, "-BES", "-m", "evalgate.github.host", step], cwd=ROOT, env=environ)
+        return subprocess.Popen([sys.executable, "-BES", "-m", "evalgate.action.host", step], cwd=ROOT, env=environ)
 
     def stall_the_second_case(request):
         if request.is_agent and "never placed" not in request.prompt:
@@ -46,7 +46,7 @@ def test_a_cancelled_job_keeps_its_results_and_leaves_nothing_else(runner, model
     with start("evaluate") as evaluating:
         while evaluating.poll() is None and not stalled.wait(0.1):
             pass
-        assert containers_that_mount(runner.temp, docker_environ) >= 2
+        assert containers_that_mount(runner.temp, docker_environ) == 1
         evaluating.send_signal(signal.SIGINT)
     outputs = runner.outputs
     assert (outputs["exit-code"], outputs["partial-reason"], outputs["save"]) == ("130", "interrupted", "true")

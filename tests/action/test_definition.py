@@ -5,9 +5,9 @@ import re
 import pytest
 import yaml
 
-from evalgate.github.inputs import CREDENTIALS
-from evalgate.github.plan import DEFAULTS
-from evalgate.settings import OPTIONS, Settings, dashed, parse_text
+from evalgate.action.inputs import CREDENTIALS
+from evalgate.action.plan import DEFAULTS
+from evalgate.config import OPTIONS, Settings, dashed, parse_text
 from tests.action.act import ACTION, ROOT
 
 DEFINITION = yaml.safe_load((ROOT / "action.yml").read_text())

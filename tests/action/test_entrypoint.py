@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 import entrypoint
+from evalgate.action.plan import Inputs, Plan
 from evalgate.errors import UserError
-from evalgate.github.plan import Inputs, Plan
 from evalgate.results.document import ProblemInfo, Shard
 from evalgate.results.storage import write_document
 from evalgate.verdict.trend import read_history
@@ -32,7 +32,7 @@ def act(runner, monkeypatch, capsys):
             vars(seen).update(settings=settings, environ=environ, commit=commit, seconds_used=seconds_used)
             if isinstance(result, Exception):
                 raise result
-            return SimpleNamespace(document=result)
+            return result
 
         monkeypatch.setattr(entrypoint, "evaluate", evaluate)
         monkeypatch.chdir(runner.workspace)

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from evalgate.github.host import lifecycle, passthrough
-from evalgate.reports.formats import render
+from evalgate.action.host import lifecycle, passthrough
+from evalgate.reports.registry import render
 from evalgate.results.storage import read_document
 from tests.action.act import KEY, ROOT
 from tests.github import events
@@ -67,7 +67,7 @@ class Host:
         return environ | {"EVALGATE_FOLDER": self.runner.outputs.get("folder", ""), **variables}
 
     def step(self, name, **variables):
-        command = [sys.executable, "-BES", "-m", "evalgate.github.host", name]
+        command = [sys.executable, "-BES", "-m", "evalgate.action.host", name]
         return subprocess.run(command, cwd=ROOT, env=self.environment(**variables), capture_output=True, text=True)
 
     def prepare(self, **inputs):
@@ -243,7 +243,7 @@ def test_a_failed_build_is_tried_again_and_gets_a_comment_of_its_own(host, runne
 def test_a_container_that_outlasts_the_deadline_is_removed_and_the_recordings_are_saved(host, runner, monkeypatch):
     host.fake["hangs"] = "run"
     host.prepare(deadline_minutes="30")
-    monkeypatch.setattr(lifecycle.images, "build", lambda *_: "image")
+    monkeypatch.setattr(lifecycle.docker, "build", lambda *_: "image")
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     lifecycle.evaluate(host.environment(**LATE))
     assert [runner.outputs[name] for name in ("exit-code", "partial-reason", "save")] == ["2", "deadline", "true"]

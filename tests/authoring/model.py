@@ -9,9 +9,9 @@ import json
 
 import frontmatter
 
-from evalgate.authoring.proposer import SYSTEM
+from evalgate.authoring.proposals import SYSTEM
 from evalgate.scripted import Reply, ToolUse
-from evalgate.scripted.reactions import loaded_skill, offered_skills, verdict
+from evalgate.scripted.script import loaded_skill, offered_skills, verdict
 
 PLAIN_ANSWER = "Here is a plain answer."
 _FOLLOWED = "I followed the skill:"

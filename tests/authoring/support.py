@@ -1,6 +1,6 @@
 import subprocess
 
-from evalgate.settings import Settings
+from evalgate.config import Settings
 from evalgate.suite.loader import load_suite
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from evalgate.authoring.assertions import split, to_grader
 from evalgate.authoring.regex_dialect import translate
-from evalgate.suite.jsregex import JsRegex
-from evalgate.suite.problems import Unreadable
+from evalgate.errors import UnusableFile
+from evalgate.formats.javascript import JsRegex
 
 
 def convert(assertion):
@@ -111,7 +111,7 @@ def test_an_object_of_several_checks_gives_a_grader_each():
     ],
 )
 def test_what_no_grader_can_check_is_refused_and_never_judged(assertion, said):
-    with pytest.raises(Unreadable, match=re.escape(said)):
+    with pytest.raises(UnusableFile, match=re.escape(said)):
         convert(assertion)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from evalgate.settings import Settings
+from evalgate.config import Settings
 from evalgate.suite.loader import load_suite
 from tests.authoring.support import loaded, snapshot
 

@@ -6,12 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalgate.authoring.cases import NewCase, load_alone
-from evalgate.authoring.project import find_project
+from evalgate.authoring.project import Skill, find_project
 from evalgate.authoring.proposals import read_reply
 from evalgate.authoring.readiness import Readiness
-from evalgate.authoring.skills import Skill
-from evalgate.settings import Settings
-from evalgate.suite.grader_specs import RegexGrader
+from evalgate.config import Settings
+from evalgate.graders.registry import RegexGrader
 from tests.support import SAYS_OK, skill, write_files
 
 GOOD = {"name": "good", "should_trigger": True, "prompt": "Tidy this.", "graders": [SAYS_OK]}

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from evalgate import evaluate, outputs
+from evalgate import outputs
 from evalgate.cli import schema
 from evalgate.cli.main import main
+from evalgate.engine.evaluation import Evaluation
 from evalgate.results.storage import read_document
-from evalgate.runner.suite_run import SuiteRun
 from tests.reports import documents
 from tests.support import API_KEY, case
 
@@ -23,18 +23,15 @@ def run(evalgate, monkeypatch, capsys, tmp_path):
     """Runs the command around a stand-in for the suite's runs, which finishes one passing case and then does `then`."""
 
     def command(then, *flags, **fields):
-        async def run_suite(self, folder, base):
-            document.cases = [documents.case("one", **fields)]
+        async def run_jobs(self, evaluator, jobs):
+            self.document.cases = [documents.case("one", **fields)]
             then()
 
-        def note_document(suite, settings, environ, provider, given, progress):
-            nonlocal document
-            document = given
-            return SuiteRun(suite, settings, environ, provider, given, progress)
+        async def plan(self, evaluator):
+            return ["a job"]
 
-        document = None
-        monkeypatch.setattr(SuiteRun, "run", run_suite)
-        monkeypatch.setattr(evaluate, "SuiteRun", note_document)
+        monkeypatch.setattr(Evaluation, "_plan", plan)
+        monkeypatch.setattr(Evaluation, "_run_jobs", run_jobs)
         monkeypatch.setenv("ANTHROPIC_API_KEY", API_KEY)
         evalgate.write(case())
         code = main(["run", str(evalgate.plugin), "--output-dir", str(tmp_path / "out"), *flags])
@@ -53,7 +50,7 @@ def log_a_failure():
     try:
         fail()
     except KeyError:
-        logging.getLogger("evalgate.runner.job").exception("A job failed.")
+        logging.getLogger("evalgate.engine.ending").exception("A job failed.")
 
 
 def test_no_log_is_made_without_a_record(run, tmp_path):

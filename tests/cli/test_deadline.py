@@ -5,9 +5,10 @@ import threading
 
 import pytest
 
-from evalgate import evaluate
+from evalgate.config import Settings
+from evalgate.console import evaluate
+from evalgate.engine import evaluation
 from evalgate.scripted import Reply
-from evalgate.settings import Settings
 from tests.support import case
 
 
@@ -25,7 +26,7 @@ def test_the_deadline_keeps_what_was_finished_and_the_next_run_goes_on_from_ther
 
     stalled, waits = threading.Event(), []
     api.script = stall_the_second_case
-    monkeypatch.setattr(evaluate, "sleep", sleep_until_stalled)
+    monkeypatch.setattr(evaluation, "sleep", sleep_until_stalled)
     evalgate.write(case("first"), case("second"))
     settings = Settings(
         target=str(evalgate.plugin),
@@ -39,7 +40,7 @@ def test_the_deadline_keeps_what_was_finished_and_the_next_run_goes_on_from_ther
         output_dir=tmp_path / "out",
         deadline_minutes=600,
     )
-    document = evaluate.evaluate(settings, evalgate.environment, seconds_used=6000).document
+    document = evaluate(settings, evalgate.environment, seconds_used=6000)
 
     assert waits == [pytest.approx(30_000, abs=1000)]
     assert (document.verdict.exit_code, document.partial_reason) == (2, "deadline")

@@ -3,8 +3,8 @@
 import pytest
 
 from evalgate.results.document import Aborted, GraderResult, PluginFault, Run
+from evalgate.results.withholding import withhold
 from evalgate.scripted import Fault, Reply, ToolUse
-from evalgate.withholding import withhold
 from tests.reports import documents
 from tests.support import JUDGED, case, write_files
 

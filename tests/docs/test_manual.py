@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from evalgate.cli.main import COMMANDS, build_parser
-from evalgate.settings import OPTIONS, Settings, dashed
+from evalgate.config import OPTIONS, Settings, dashed
 from evalgate.suite.loader import load_suite
 from tests.support import write_files
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import get_args
 
 from evalgate.cli.demo import EXAMPLE
+from evalgate.config import Settings
+from evalgate.graders.registry import Grader
 from evalgate.scripted import Fault, ScriptedApi
-from evalgate.settings import Settings
-from evalgate.suite.grader_specs import Grader
 from evalgate.suite.loader import load_suite
 
 

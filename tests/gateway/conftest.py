@@ -5,16 +5,16 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 
+from evalgate.gateway.attempt import Upstream
 from evalgate.gateway.budget import Budget
 from evalgate.gateway.prices import Prices
-from evalgate.gateway.providers.choice import choose_provider
 from evalgate.gateway.relay import Relay
 from evalgate.gateway.server import Gateway
 from evalgate.gateway.session import Session
-from evalgate.gateway.tape import Tape
-from evalgate.gateway.upstream import Upstream
 from evalgate.ports import loopback_port
+from evalgate.providers.registry import choose_provider
 from evalgate.recordings.store import Store
+from evalgate.recordings.turns import TurnCache
 from evalgate.secrets import Secrets
 from tests.support import API_KEY
 
@@ -31,7 +31,7 @@ def through_gateway(api, tmp_path):
 
         @asynccontextmanager
         async def connect(**options):
-            session = Session(budget.open(0, 10), Tape("lineage", store, persists=False), **options)
+            session = Session(budget.open(0, 10), TurnCache("replay_scope", store, may_record=False), **options)
             session.account.active = True
             async with (
                 loopback_port() as port,

@@ -9,17 +9,14 @@ from types import SimpleNamespace
 
 from evalgate.gateway.attempt import Call
 from evalgate.gateway.budget import Budget
-from evalgate.gateway.clock import RunClock
-from evalgate.gateway.conversation import Conversation
-from evalgate.gateway.prices import Prices
-from evalgate.gateway.providers.choice import choose_provider
-from evalgate.gateway.quotes import Demand
+from evalgate.gateway.prices import Demand, Prices
 from evalgate.gateway.relay import Relay
-from evalgate.gateway.session import Session
-from evalgate.gateway.tape import Tape
+from evalgate.gateway.session import RunClock, Session
+from evalgate.providers.registry import choose_provider
+from evalgate.recordings.turns import Conversation, TurnCache
 from evalgate.scripted import Fault, Request
 from evalgate.scripted.model import ScriptedModel
-from evalgate.scripted.replies import Failed
+from evalgate.scripted.script import Failed
 from evalgate.secrets import Secrets
 from evalgate.tasks import now
 
@@ -43,7 +40,7 @@ class Rig:
         self.relay = Relay(provider, self, self.budget, prices, Secrets([]), outage_seconds, lambda fault: None)
 
     def session(self, timeout=300):
-        return Session(self.budget.open(0, 10), Tape("scope", None, persists=False), RunClock(timeout))
+        return Session(self.budget.open(0, 10), TurnCache("scope", None, may_record=False), RunClock(timeout))
 
     async def ask(self, body=None, session=None, *, free=False):
         body = body or message()

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from evalgate.errors import Unscored
-from evalgate.gateway.faults import Outage
+from evalgate.providers.faults import Outage
 from evalgate.scripted import Fault, Reply
 from evalgate.tasks import now
 from tests.gateway.in_process import RateLimits, Rig, message

@@ -6,9 +6,9 @@ import json
 import pytest
 
 from evalgate.errors import Unscored
+from evalgate.formats.messages import Usage
 from evalgate.gateway.attempt import Refused
-from evalgate.gateway.faults import Outage
-from evalgate.gateway.meter import Usage
+from evalgate.providers.faults import Outage
 from evalgate.scripted import Fault, Reply, WebSearch
 from evalgate.tasks import now
 from tests.gateway.in_process import SEARCH, Rig, message

@@ -1,6 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
-from evalgate.gateway.conversation import Conversation
+from evalgate.recordings.turns import Conversation
 
 TODAY, YESTERDAY = (f"{datetime.now(UTC) - timedelta(days=days):%Y-%m-%d}" for days in (0, 1))
 

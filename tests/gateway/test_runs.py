@@ -3,7 +3,7 @@
 import re
 
 from evalgate.scripted import Fault, Reply, ToolUse, WebSearch
-from evalgate.scripted.replies import Failed
+from evalgate.scripted.script import Failed
 from tests.support import case, steps
 
 

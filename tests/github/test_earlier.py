@@ -5,13 +5,13 @@ import subprocess
 
 import pytest
 
-from evalgate.github import earlier
+from evalgate.action import earlier
+from evalgate.action.earlier import with_earlier_results
+from evalgate.action.plan import Inputs, Plan
+from evalgate.config import Settings
 from evalgate.github.context import Context
-from evalgate.github.earlier import with_earlier_results
-from evalgate.github.plan import Inputs, Plan
 from evalgate.results.document import ProblemInfo, Run
 from evalgate.results.storage import document_chunks, read_document
-from evalgate.settings import Settings
 from evalgate.verdict.trend import read_history
 from tests.github import events
 from tests.github.fixtures import FIRST, MAIN, SECOND

@@ -1,9 +1,9 @@
 import pytest
 
-from evalgate.graders import grading
+from evalgate.formats import regex_pool
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _end_regex_workers():
     yield
-    grading.close()
+    regex_pool.close()

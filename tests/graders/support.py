@@ -7,9 +7,9 @@ from pathlib import Path
 
 from PIL import Image
 
+from evalgate.engine.grading import grade_run
+from evalgate.formats.trace import Trace
 from evalgate.graders.evidence import Evidence, Unreadable
-from evalgate.graders.grading import grade_run
-from evalgate.graders.trace import Trace
 from evalgate.suite.model import Case
 
 INIT = {"type": "system", "subtype": "init", "skills": ["p:deploy"]}
@@ -78,7 +78,9 @@ def case(*graders, path=Path("/plugin/evals/c"), **more):
 
 
 def grading(graded, seen, arm="with", ask=None, run_command=None, free_only=False):
-    return grade_run(graded, arm, seen, ask=ask or Judge(), run_command=run_command, free_only=free_only)
+    return grade_run(
+        graded, seen, has_plugins=arm == "with", ask=ask or Judge(), run_command=run_command, free_only=free_only
+    )
 
 
 def grade_all(graded, seen, **options):

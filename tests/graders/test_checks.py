@@ -1,9 +1,9 @@
 import pytest
 
 from evalgate.errors import Unscored
+from evalgate.formats.trace import Trace
 from evalgate.graders.evidence import CommandOutcome, Evidence
-from evalgate.graders.trace import Trace
-from evalgate.suite.grader_specs import CommandGrader, FileExistsGrader, RegexGrader, ToolOrderGrader, ToolUsedGrader
+from evalgate.graders.registry import CommandGrader, FileExistsGrader, RegexGrader, ToolOrderGrader, ToolUsedGrader
 from tests.graders.support import INIT, Workspace, calls, case, evidence, grade, grade_all, says, trace
 
 FILE = {"source": "file", "path": "out.txt"}

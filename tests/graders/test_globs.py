@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalgate.suite.globs import glob_error, matching
+from evalgate.formats.globs import glob_error, matching
 
 CREATED = ["a.txt", ".dot", ".hd/c.txt", "sub/deep/b.md", "Z [1].txt"]
 AS_REGEX = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "."}

@@ -2,8 +2,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from evalgate.graders.jsjson import stringify
-from evalgate.suite.jsregex import JsRegex, regex_error
+from evalgate.formats.javascript import JsRegex, regex_error, stringify
 
 
 @pytest.mark.parametrize(

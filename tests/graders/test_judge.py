@@ -10,8 +10,8 @@ from PIL import Image
 from evalgate.errors import Unscored
 from evalgate.graders.fitting import JUDGE_BYTES, fit_lines, fit_text
 from evalgate.graders.judge import read_vote
+from evalgate.graders.registry import BaselineGrader, LlmGrader
 from evalgate.graders.steps import steps
-from evalgate.suite.grader_specs import BaselineGrader, LlmGrader
 from tests.graders.support import Judge, calls, case, evidence, grade, grade_all, grading, image, returns, says, trace
 
 PASS, FAIL = "Right.\nVERDICT: PASS", "Wrong.\nVERDICT: FAIL"

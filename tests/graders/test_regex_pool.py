@@ -7,15 +7,15 @@ import psutil
 import pytest
 
 from evalgate.errors import Unscored
-from evalgate.graders import grading, regex_pool
-from evalgate.suite.grader_specs import RegexGrader, ToolUsedGrader
+from evalgate.formats import regex_pool
+from evalgate.graders.registry import RegexGrader, ToolUsedGrader
 from tests.graders.support import calls, evidence, grade, says
 
 RUNAWAY, BAIT = "(a+)+$", "a" * 60 + "!"
 
 
 def workers():
-    return [child for child in psutil.Process().children() if "evalgate.graders.regex_worker" in child.cmdline()]
+    return [child for child in psutil.Process().children() if "evalgate.formats.regex_worker" in child.cmdline()]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_other_regexes_pass_a_runaway_one_and_close_ends_it(monkeypatch):
         await asyncio.sleep(0)
         assert await regex_pool.find("b", "", ["ab", "a"]) == [1, None]
         assert workers() and not runaway.done()
-        grading.close()
+        regex_pool.close()
         with pytest.raises(Unscored):
             await runaway
 
@@ -52,7 +52,7 @@ def test_other_regexes_pass_a_runaway_one_and_close_ends_it(monkeypatch):
 
 
 def test_time_in_which_the_worker_has_no_processor_is_not_counted(monkeypatch):
-    grading.close()
+    regex_pool.close()
     monkeypatch.setattr(regex_pool, "LIMIT_SECONDS", 0.3)
 
     async def scenario():
@@ -107,7 +107,7 @@ def test_common_wildcard_idioms_stay_inside_the_limit_on_long_text(pattern):
 
 
 def test_the_worker_imports_nothing_from_the_plugin_and_holds_no_key(tmp_path, monkeypatch):
-    grading.close()
+    regex_pool.close()
     (tmp_path / "regress.py").write_text("raise SystemExit(7)")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalgate.graders.scoring import run_passed, run_score
+from evalgate.engine.grading import run_passed, run_score
+from evalgate.graders.registry import LlmGrader, RegexGrader, ToolUsedGrader
 from evalgate.results.document import GraderResult
-from evalgate.suite.grader_specs import LlmGrader, RegexGrader, ToolUsedGrader
 from evalgate.suite.model import MockServer, Rules
 from tests.graders.support import Judge, case, evidence, grade_all, says
 

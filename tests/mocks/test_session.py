@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from evalgate.errors import Unscored
-from evalgate.graders import regex_pool
-from evalgate.suite.expect import expect_errors
+from evalgate.formats import regex_pool
+from evalgate.suite.mock_files import expect_errors
 from tests.graders.support import calls, trace
 from tests.mocks.support import call, send, server, session
 

@@ -4,7 +4,7 @@ import base64
 import re
 
 from evalgate.scripted import Reply, Thinking, ToolUse
-from evalgate.scripted.reactions import verdict
+from evalgate.scripted.script import verdict
 from tests.graders.support import image
 from tests.parity.programs import both
 from tests.parity.situations import REFUSED, Differs, case_yaml, llm, regex, surprises, used, verdict_of

@@ -5,7 +5,7 @@ from operator import itemgetter
 import pytest
 
 from evalgate.scripted import Reply, ToolUse
-from evalgate.scripted.reactions import loaded_skill, offered_skills, verdict
+from evalgate.scripted.script import loaded_skill, offered_skills, verdict
 from tests.parity.programs import both
 from tests.parity.situations import case_yaml, llm, regex, used
 

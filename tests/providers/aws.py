@@ -15,7 +15,7 @@ from aiohttp import web
 
 from evalgate.scripted import Request
 from evalgate.scripted.events import assemble
-from evalgate.scripted.replies import Failed
+from evalgate.scripted.script import Failed
 from tests.providers.standin import StandIn
 
 REGION = "eu-west-1"

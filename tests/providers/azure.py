@@ -4,9 +4,9 @@ import json
 
 from aiohttp import web
 
-from evalgate.gateway.providers.azure_login import signed_in_application
+from evalgate.action.host.passthrough import signed_in_application
 from evalgate.scripted import Fault
-from evalgate.scripted.replies import Failed
+from evalgate.scripted.script import Failed
 from tests.providers.standin import JOB_TOKEN, StandIn
 
 TENANT, CLIENT = "11111111-2222-3333-4444-555555555555", "aaaaaaaa-bbbb-cccc-dddd-eeeeeeeeeeee"

@@ -7,7 +7,7 @@ import jwt
 from aiohttp import web
 
 from evalgate.scripted import Fault, Request
-from evalgate.scripted.replies import Failed
+from evalgate.scripted.script import Failed
 from tests.providers.standin import JOB_TOKEN, StandIn
 
 PROJECT, REGION = "acme-evals", "europe-west1"

@@ -8,8 +8,8 @@ from contextlib import aclosing, asynccontextmanager
 import orjson
 import pytest
 
-from evalgate.gateway.providers.choice import choose_provider
-from evalgate.gateway.upstream import Upstream
+from evalgate.gateway.attempt import Upstream
+from evalgate.providers.registry import choose_provider
 from evalgate.sandbox.claude import find_claude
 
 CLOUDS = ("bedrock", "vertex", "foundry")

@@ -6,7 +6,7 @@ import ssl
 import pytest
 from cryptography.hazmat.primitives import serialization
 
-from evalgate.gateway.faults import Outage
+from evalgate.providers.faults import Outage
 from evalgate.scripted import Fault, Reply, Thinking, ToolUse
 from tests.providers.standin import HIDDEN_HOST, PROXY_PASSWORD
 from tests.providers.support import ask_once, envelope, sent_directly, trace_of

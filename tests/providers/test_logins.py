@@ -7,8 +7,8 @@ import httpx2
 import pytest
 
 from evalgate.errors import UserError
-from evalgate.gateway.faults import Outage, Transient
-from evalgate.gateway.providers.choice import choose_provider
+from evalgate.providers.faults import Outage, Transient
+from evalgate.providers.registry import choose_provider
 from tests.providers import aws, azure
 from tests.providers.standin import HIDDEN_HOST
 from tests.providers.support import CLOUDS, VERTEX_MODELS, ask_once, asking, on

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
+from evalgate.action.host.passthrough import signed_in_application
 from evalgate.errors import UserError
-from evalgate.gateway.meter import Meter, Usage
+from evalgate.formats.messages import Meter, Usage
 from evalgate.gateway.prices import Prices
-from evalgate.gateway.providers.azure_login import signed_in_application
-from evalgate.gateway.providers.choice import choose_provider
+from evalgate.providers.registry import choose_provider
 from evalgate.proxies import proxy_for
 from evalgate.scripted.billing import PRICED_MODELS, tariff
 from tests.providers import aws

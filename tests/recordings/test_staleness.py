@@ -2,15 +2,16 @@
 
 import os
 from datetime import date
+from types import SimpleNamespace
 
 import pytest
 
-from evalgate.runner.dates import mentions
-from evalgate.runner.files import SuiteFiles
-from evalgate.runner.grants import grants_for
-from evalgate.runner.plan import Planner
+from evalgate.config import Settings
+from evalgate.plan.jobs import Planner, RunRequest
+from evalgate.plan.staging import SuiteFiles
+from evalgate.plan.variants import Variant
+from evalgate.recordings.runs import mentions
 from evalgate.secrets import Secrets, real_credentials_in
-from evalgate.settings import Settings
 from tests.suite.support import Tree
 
 MONDAY, TUESDAY = date(2027, 3, 15), date(2027, 3, 16)
@@ -52,8 +53,9 @@ def tree(tmp_path):
 
 def plan_of(tree):
     suite, settings = tree.load(), Settings()
-    planner = Planner(settings, SuiteFiles(suite, tree.root.parent, Secrets()), "", "", contained=True)
-    return planner.case(suite.cases[0], grants_for(suite.cases[0], settings, contained=True), {})
+    sandbox = SimpleNamespace(identity="", contained=True)
+    planner = Planner(settings, SuiteFiles(suite, tree.root.parent, Secrets()), {}, "", sandbox)
+    return planner.job(RunRequest(suite.cases[0], Variant("without"))).plan
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import time
 import pytest
 import zstandard
 
-from evalgate.recordings.digests import digest
+from evalgate.digests import digest
 from evalgate.recordings.store import Entry, Store
 from evalgate.secrets import Secrets
 

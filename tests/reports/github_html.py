@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 import cmarkgfm
 from cmarkgfm.cmark import Options
 
-from evalgate.reports.formats import render
+from evalgate.reports.registry import render
 
 
 def to_html(markdown):

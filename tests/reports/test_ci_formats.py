@@ -6,7 +6,7 @@ from urllib.parse import unquote
 import pytest
 from junitparser import Error, Failure, JUnitXml, Skipped
 
-from evalgate.reports.formats import render
+from evalgate.reports.registry import render
 from evalgate.reports.workflow_commands import command
 from evalgate.results.document import ProblemInfo, Run
 from tests.reports.documents import HOSTILE, REASON, case, document, unscored, varied, with_every_string

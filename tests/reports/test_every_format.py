@@ -3,7 +3,7 @@
 import pytest
 
 from evalgate.errors import UserError
-from evalgate.reports.formats import FORMATS, render
+from evalgate.reports.registry import FORMATS, render
 from evalgate.results.document import ProblemInfo, ResultDocument
 from tests.reports.documents import REASON, case, document, run, runs, unscored, varied
 from tests.reports.github_html import readable

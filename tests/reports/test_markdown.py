@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalgate.reports import gfm
-from evalgate.reports.formats import render
 from evalgate.reports.links import Links
+from evalgate.reports.registry import render
 from evalgate.results.document import ProblemInfo
 from tests.reports.documents import HOSTILE, REASON, case, document, run, runs, unscored, varied, with_every_string
 from tests.reports.github_html import parse

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from evalgate.reports import page as page_module
-from evalgate.reports.formats import render
+from evalgate.reports.registry import render
 from evalgate.results.document import Step
 from tests.reports.documents import HOSTILE, REASON, case, document, run, runs, varied, with_every_string
 from tests.reports.github_html import Page

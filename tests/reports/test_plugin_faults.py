@@ -5,9 +5,9 @@ from typing import get_args
 import pytest
 
 from evalgate.errors import PartialReason
-from evalgate.reports.formats import FORMATS, render
+from evalgate.reports.registry import FORMATS, render
 from evalgate.results.document import ProblemInfo
-from evalgate.verdict.confirmation import plan_confirmation
+from evalgate.verdict.gates import plan_confirmation
 from tests.reports.documents import case, document, fault, run, runs, unscored
 from tests.reports.github_html import readable
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from evalgate.cli.main import main
-from evalgate.reports.formats import FORMATS, render
+from evalgate.reports.registry import FORMATS, render
 from evalgate.results.storage import write_document
 from tests.reports.documents import varied
 

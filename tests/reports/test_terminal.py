@@ -5,8 +5,8 @@ import pytest
 from rich.cells import cell_len
 
 from evalgate.reports import figures
-from evalgate.reports.formats import render
 from evalgate.reports.problems import render_problems
+from evalgate.reports.registry import render
 from evalgate.results.document import GraderResult, ProblemInfo
 from tests.reports.documents import HOSTILE, case, document, run, with_every_string
 

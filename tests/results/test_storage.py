@@ -8,8 +8,7 @@ import pytest
 
 from evalgate.errors import UserError
 from evalgate.results.document import Step
-from evalgate.results.files import MAX_BYTES, write_atomically
-from evalgate.results.storage import read_base, read_document, write_document
+from evalgate.results.storage import MAX_BYTES, read_base, read_document, write_atomically, write_document
 from evalgate.verdict.comparability import case_bases
 from evalgate.verdict.trend import extend_history, read_history
 from tests.verdict.documents import case, concluded, run

@@ -8,12 +8,11 @@ import subprocess
 import time
 from contextlib import asynccontextmanager, contextmanager
 
-from evalgate.runner.invocation import furnish
-from evalgate.sandbox.claude import find_claude
+from evalgate.agent.command import write_home
+from evalgate.sandbox.claude import LinuxClaude, find_claude
 from evalgate.sandbox.container import ContainerSandbox
 from evalgate.sandbox.engine import connect
 from evalgate.sandbox.image import Image
-from evalgate.sandbox.linux_claude import LinuxClaude
 from evalgate.sandbox.process import ProcessSandbox
 from evalgate.sandbox.scratch import scratch_folder
 
@@ -36,7 +35,7 @@ async def new_sandbox(kind="docker", claude=None):
 def inside(kind, scenario, plugins=()):
     async def main():
         async with new_sandbox(kind) as sandbox, sandbox.open(secrets.token_hex(8), plugins) as box:
-            await furnish(box)
+            await write_home(box)
             return await scenario(box)
 
     return asyncio.run(main())

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from evalgate.agent.command import shell_environment
 from evalgate.graders.evidence import Unreadable
-from evalgate.runner.invocation import shell_environment
 from evalgate.sandbox.claude import claude_version, find_claude
 from evalgate.sandbox.workspace import collect, list_files
 from evalgate.secrets import Secrets

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import docker
@@ -86,10 +87,12 @@ def test_an_engine_with_another_authoritys_certificate_is_refused(tls_engine):
         connect({"DOCKER_HOST": address, "DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(certificates)})
 
 
-def test_podman_conforms(docker_engine, tmp_path_factory):
+def test_podman_conforms(docker_engine, request):
     if not shutil.which("podman"):
         pytest.skip("needs Podman")
-    folder = tmp_path_factory.mktemp("pod")
+    # Podman refuses a longer path than 50 characters for its run-time files.
+    folder = Path(tempfile.mkdtemp(prefix="pod", dir="/tmp"))
+    request.addfinalizer(lambda: shutil.rmtree(folder, ignore_errors=True))
     image = Image(connect(os.environ), None, None, os.environ, print)
     image.build_if_missing()
     # Podman's default limits are higher than some machines allow.

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from evalgate.sandbox import linux_claude
+from evalgate.sandbox import claude
 from evalgate.sandbox.base import SandboxUnavailable
-from evalgate.sandbox.claude import bundled_claude
-from evalgate.sandbox.linux_claude import BUILDS, PACKAGE, Build, LinuxClaude
+from evalgate.sandbox.claude import BUILDS, PACKAGE, Build, LinuxClaude, bundled_claude
 
 ROOT = Path(__file__).parents[2]
 EXECUTABLE = b"for arm"
@@ -34,7 +33,7 @@ def wheel(tmp_path, monkeypatch):
     build = Build("aarch64", sha256(path.read_bytes()).hexdigest(), sha256(EXECUTABLE).hexdigest())
     monkeypatch.setitem(BUILDS, "arm64", build)
     # Stands for the build of another system.
-    monkeypatch.setattr(linux_claude, "bundled_claude", lambda: path)
+    monkeypatch.setattr(claude, "bundled_claude", lambda: path)
     for name in ("HOME", "XDG_CACHE_HOME"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     return path
@@ -46,7 +45,7 @@ def fetch(request, tmp_path, monkeypatch):
     environ = {"PATH": str(Path(sys.executable).parent), "PIP_CONFIG_FILE": os.devnull, "HOME": str(tmp_path / "home")}
     environ[{"pip": "PIP_INDEX_URL", "uv": "UV_DEFAULT_INDEX"}[request.param]] = index
     if request.param == "uv":
-        monkeypatch.setattr(linux_claude, "find_spec", lambda _: None)
+        monkeypatch.setattr(claude, "find_spec", lambda _: None)
     return lambda: LinuxClaude(None, environ, print).path("arm64", tmp_path)
 
 

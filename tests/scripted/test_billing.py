@@ -3,8 +3,7 @@ import pytest
 
 from evalgate.scripted import Reply, Usage
 from evalgate.scripted.billing import PRICED_MODELS
-from evalgate.scripted.prompt import prefixes
-from evalgate.scripted.prompt_cache import PromptCache
+from evalgate.scripted.prompt import PromptCache, prefixes
 
 
 def text(letter, tokens, ttl=None):

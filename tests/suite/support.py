@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from evalgate.settings import Settings
+from evalgate.config import Settings
 from evalgate.suite.loader import load_suite
 
 SKILL = "---\ndescription: Greets people.\n---\nSay hello.\n"

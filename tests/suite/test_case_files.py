@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from evalgate.suite import limits
+from evalgate.formats import limits
 from tests.suite.support import CASE_YAML, REGEX, assert_one, dirs, found
 
 TURN = json.dumps({"type": "user", "uuid": "1", "message": {"role": "user", "content": "Hi"}})

@@ -6,12 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from evalgate.cli.main import main
-from evalgate.runner.describe import describe_case
-from evalgate.runner.grants import grants_for
-from evalgate.runner.refusals import grant_problems
+from evalgate.config import Settings
+from evalgate.engine.describe import describe_case
+from evalgate.plan.grants import grant_problems, grants_for
 from evalgate.sandbox import engine
 from evalgate.sandbox.base import SandboxUnavailable
-from evalgate.settings import Settings
 from evalgate.suite.model import Rules
 from tests.suite.support import SKILL, assert_one, found
 
@@ -202,5 +201,7 @@ def test_a_plugin_has_skills_only_if_the_model_could_choose_one(tree, files, den
         tree.write(name, content)
     tree.case()
     case = tree.only_case()
-    plan = SimpleNamespace(case=case, grants=grants_for(case, Settings(disallow_tools=denied), contained=True))
-    assert describe_case(plan, tree.root, "").has_skills == expected
+    plan = SimpleNamespace(
+        case=case, fingerprint="", grants=grants_for(case, Settings(disallow_tools=denied), contained=True)
+    )
+    assert describe_case(plan, tree.root).has_skills == expected

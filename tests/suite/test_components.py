@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from evalgate.runner.preflight import unlisted_components
+from evalgate.engine.preflight import unlisted_components
 from evalgate.sandbox.claude import find_claude
 from evalgate.scripted import Reply, ScriptedApi, ToolUse
 from evalgate.suite.components import Components

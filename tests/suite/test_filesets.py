@@ -6,12 +6,13 @@ from dataclasses import replace
 import pytest
 
 from evalgate.errors import UserError
-from evalgate.reports.formats import render
+from evalgate.formats import limits
+from evalgate.plan.filesets import fixture_files, fixture_rules, plugin_files, scaffold_files
+from evalgate.plan.staging import SuiteFiles, withheld_file_warnings
+from evalgate.reports.registry import render
 from evalgate.results.storage import write_document
-from evalgate.runner.files import SuiteFiles, withheld_file_warnings
+from evalgate.sandbox.archive import Folder, Link
 from evalgate.secrets import Secrets
-from evalgate.suite import limits
-from evalgate.suite.filesets import Folder, Link, fixture_files, fixture_rules, plugin_files, scaffold_files
 from tests.reports import documents
 
 BASE = {".claude-plugin/plugin.json", "skills/greet/SKILL.md"}

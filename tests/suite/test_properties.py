@@ -7,14 +7,14 @@ import regress
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalgate.suite.case_specs import CaseYaml, Context, Execution, PromptFrontmatter
-from evalgate.suite.grader_checks import matches_everything
-from evalgate.suite.grader_specs import GRADER_TYPES
-from evalgate.suite.jsregex import regex_error
+from evalgate.formats.javascript import regex_error
+from evalgate.formats.yaml12 import parse
+from evalgate.graders.registry import GRADER_TYPES
+from evalgate.suite.definition import CaseYaml, Context, Execution, PromptFrontmatter
+from evalgate.suite.lint import matches_everything
 from evalgate.suite.mock_files import MockFile
 from evalgate.suite.rules import Rule, RulesFile
 from evalgate.suite.selection import shard_of
-from evalgate.suite.yaml12 import parse
 from tests.suite.support import Tree, grader
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)

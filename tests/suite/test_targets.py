@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from evalgate.config import Settings
 from evalgate.errors import UserError
-from evalgate.settings import Settings
 from evalgate.suite.loader import load_suite
 from tests.suite.support import REGEX, SKILL, assert_one, dirs, found
 

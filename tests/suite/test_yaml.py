@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from evalgate.suite import limits
-from evalgate.suite.problems import Unreadable
-from evalgate.suite.yaml12 import parse
+from evalgate.errors import UnusableFile
+from evalgate.formats import limits
+from evalgate.formats.yaml12 import parse
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_a_hash_that_cuts_a_value_is_named_and_a_comment_is_not():
     ],
 )
 def test_faulty_yaml_has_a_line_and_a_fix(text, fix):
-    with pytest.raises(Unreadable) as caught:
+    with pytest.raises(UnusableFile) as caught:
         parse(f"a: 'one'\n{text}\n", first_line=5)
     assert caught.value.line == 6
     assert fix in caught.value.fix
@@ -87,5 +87,5 @@ def test_faulty_yaml_has_a_line_and_a_fix(text, fix):
     ids=["nesting", "alias bomb", "nesting by alias", "long text by alias"],
 )
 def test_what_is_past_a_limit_is_refused(text):
-    with pytest.raises(Unreadable, match="limit"):
+    with pytest.raises(UnusableFile, match="limit"):
         parse(text)

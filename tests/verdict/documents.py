@@ -2,7 +2,7 @@
 
 from evalgate.results.document import Arms, CaseResult, ResultDocument, Run, SuiteInfo
 from evalgate.verdict.conclusion import conclude
-from evalgate.verdict.confirmation import plan_confirmation
+from evalgate.verdict.gates import plan_confirmation
 
 
 def run(score, **fields):

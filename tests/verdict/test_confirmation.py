@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalgate.settings import Settings
-from evalgate.verdict.confirmation import max_runs_for, plan_confirmation
+from evalgate.config import Settings
+from evalgate.verdict.gates import max_runs_for, plan_confirmation
 from tests.verdict.documents import case, concluded, confirm, document, gates, unscored, unstarted
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from evalgate.graders.scoring import run_score
-from evalgate.reports.formats import FORMATS, render
+from evalgate.engine.grading import run_score
 from evalgate.reports.overview import caveats, headline
+from evalgate.reports.registry import FORMATS, render
 from evalgate.results.document import GraderDefinition, GraderResult, PluginFault, Shard
 from evalgate.results.storage import read_base, read_document, write_document
 from evalgate.verdict.conclusion import conclude

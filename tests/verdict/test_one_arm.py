@@ -2,7 +2,7 @@
 
 import pytest
 
-from evalgate.reports.formats import render
+from evalgate.reports.registry import render
 from evalgate.results.document import GraderDefinition
 from tests.reports.github_html import readable
 from tests.verdict.documents import case, concluded

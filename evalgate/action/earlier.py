@@ -1,0 +1,181 @@
+"""Finds the base branch's earlier results among the artifacts of its runs, whichever workflow made them."""
+
+import itertools
+import shutil
+import zipfile
+import zlib
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from evalgate.action.plan import Inputs, Plan
+from evalgate.action.steps import annotate
+from evalgate.config import Settings
+from evalgate.errors import UserError
+from evalgate.git import ask_git
+from evalgate.github.client import CallFailed, GitHubFailed, persist
+from evalgate.github.connection import Connection
+from evalgate.github.context import Context
+from evalgate.results.document import ResultDocument
+from evalgate.results.scores import all_runs, graded_scores
+from evalgate.results.storage import MAX_BYTES, read_document
+from evalgate.text import one_line
+from evalgate.verdict.trend import History, read_history
+
+_PERMISSION = "actions: read"
+_MOST_PAGES = 10
+# A tenth of the requests that a repository may make in an hour, so that the comment can still be posted.
+_MOST_DOWNLOADS = 100
+# A run reads the history at most this long before the start that its result gives.
+_READ_BEFORE_START = timedelta(minutes=10)
+# How a stored result may tell of a model that the provider did not have.
+_UNKNOWN_MODEL = "The provider does not know the model"
+
+
+def with_earlier_results(settings: Settings, inputs: Inputs, plan: Plan, context: Context) -> Settings:
+    """Fills in the base and the history that the inputs leave open. Without GitHub's help the run goes on."""
+    wants_history = _extends_trend(settings, inputs, context)
+    if settings.dry_run or not inputs["github-token"] or (settings.base and not wants_history):
+        return settings
+    search = _Search(Connection(context, inputs["github-token"]), plan, with_history=wants_history)
+    try:
+        search.run(context)
+    except GitHubFailed as failure:
+        level = "warning" if settings.fail_on_regression or not failure.forbidden else "notice"
+        annotate(level, f"Earlier results could not be read, so there is no base and no trend. {failure}")
+        # A history that started afresh here would hide the real one from the next run.
+        return settings
+    if search.history:
+        plan.history.write_text(search.history.model_dump_json(indent=2), encoding="utf-8")
+    if not (search.base or settings.base):
+        absent = f"There is no complete result from {one_line(context.base_branch)} to compare with yet."
+        if settings.fail_on_regression:
+            annotate("warning", f"{absent} `fail-on-regression` needs a workflow that runs on pushes to that branch.")
+        else:
+            print(absent, flush=True)
+    history = plan.history if wants_history else settings.history
+    return replace(settings, base=settings.base or search.base, history=history)
+
+
+def _extends_trend(settings: Settings, inputs: Inputs, context: Context) -> bool:
+    """Only the default branch's own commit belongs in its trend, and a job may have checked out another."""
+    if not context.on_default_branch or settings.history or settings.shard or inputs.pull_request:
+        return False
+    target = Path(settings.target)
+    folder = next(path for path in (target, *target.parents) if path.is_dir())
+    # A plugin in a submodule has commits of its own.
+    folder = Path(ask_git(folder, "rev-parse", "--show-superproject-working-tree") or folder)
+    if (commit := ask_git(folder, "rev-parse", "--verify", "HEAD")) in ("", context.sha):
+        return True
+    print(f"The commit {commit[:7]} is not that of this run, so its result stays out of the trend.", flush=True)
+    return False
+
+
+class _Search:
+    """Goes through the base branch's artifacts, newest run first, until it has a base and the whole history."""
+
+    def __init__(self, api: Connection, plan: Plan, *, with_history: bool) -> None:
+        self._api, self._plan, self._with_history = api, plan, with_history
+        self._archive = plan.scratch / "earlier.zip"
+        self.base: Path | None = None
+        self.history: History | None = None
+        # The history lacks what was uploaded after this, as by a nightly run that overlapped a push.
+        self._history_read_at: datetime | None = None
+
+    def run(self, context: Context) -> None:
+        artifacts = persist(lambda: _artifacts(self._api, self._plan.branch_artifact, context), _PERMISSION)
+        wanted = (artifact for artifact in artifacts if not self.base or self._may_add_history(artifact))
+        for artifact in itertools.islice(wanted, _MOST_DOWNLOADS):
+            if persist(partial(self._download, artifact), _PERMISSION):
+                self._read(artifact)
+            self._archive.unlink(missing_ok=True)
+        if next(wanted, None):
+            missing = "a trend history, so the trend starts again" if self.base else "a complete result"
+            annotate("warning", f"None of the last {_MOST_DOWNLOADS} artifacts of the base branch holds {missing}.")
+
+    def _may_add_history(self, artifact: Any) -> bool:
+        if not (self._with_history and self.history):
+            return self._with_history
+        return bool(self._history_read_at and datetime.fromisoformat(artifact["created_at"]) > self._history_read_at)
+
+    def _download(self, artifact: Any) -> bool:
+        try:
+            self._api.download(f"/actions/artifacts/{artifact['id']}/zip", self._archive)
+        except CallFailed as error:
+            # It expired after it was listed.
+            if error.status == 410:
+                return False
+            raise
+        return True
+
+    def _read(self, artifact: Any) -> None:
+        run, document = artifact["workflow_run"], None
+        try:
+            if path := self._extract(self._plan.document.name):
+                document = read_document(path)
+                # A manual run on the branch may have checked out another commit, such as a fork's.
+                if not self.base and document.commit == run["head_sha"] and _measured_something(document):
+                    self.base = path.rename(path.with_name("base.json"))
+        except UserError as error:
+            print(f"The result of run {run['id']} was passed over. {one_line(str(error), 400)}", flush=True)
+        try:
+            if self._may_add_history(artifact) and (path := self._extract(self._plan.history.name)):
+                self._add_history(read_history(path), document)
+        except UserError as error:
+            annotate("warning", f"The trend history of run {run['id']} was passed over. {error}")
+
+    def _add_history(self, history: History, document: ResultDocument | None) -> None:
+        if self.history:
+            known = {entry.model_dump_json() for entry in self.history.entries}
+            self.history.entries += [entry for entry in history.entries if entry.model_dump_json() not in known]
+            return
+        self.history = history
+        if document and document.started_at:
+            self._history_read_at = datetime.fromisoformat(document.started_at) - _READ_BEFORE_START
+
+    def _extract(self, name: str) -> Path | None:
+        """None if the artifact has no such file."""
+        destination = self._archive.with_name(name)
+        try:
+            with zipfile.ZipFile(self._archive) as zipped:
+                if zipped.getinfo(name).file_size > MAX_BYTES:
+                    raise UserError(f"Its {name} is larger than {MAX_BYTES // 2**20} MB.")
+                with zipped.open(name) as packed, destination.open("wb") as file:
+                    shutil.copyfileobj(packed, file)
+        except KeyError:
+            return None
+        except (zipfile.BadZipFile, zlib.error) as error:
+            raise UserError(f"Its artifact is damaged ({error}).") from error
+        return destination
+
+
+def _artifacts(api: Connection, name: str, context: Context) -> list[Any]:
+    """Newest run first. Running an old job again makes its artifact newer, but not its commit."""
+    found: list[Any] = []
+    for page in itertools.islice(api.pages("/actions/artifacts", "artifacts", name=name), _MOST_PAGES):
+        found += [artifact for artifact in page if _is_earlier(artifact, context)]
+        if len(found) > _MOST_DOWNLOADS:
+            break
+    return sorted(found, key=lambda artifact: (artifact["workflow_run"]["id"], artifact["id"]), reverse=True)
+
+
+def _is_earlier(artifact: Any, context: Context) -> bool:
+    run = artifact.get("workflow_run")
+    # An old job of the branch that is run again must not be held to the commits after its own.
+    on_base_branch = context.ref == f"refs/heads/{context.base_branch}"
+    return bool(
+        run
+        and not artifact["expired"]
+        and (run["id"] < int(context.run_id) if on_base_branch else run["id"] != int(context.run_id))
+        and run["head_branch"] == context.base_branch
+        # A fork can call its branch and its artifact anything.
+        and run["head_repository_id"] == run["repository_id"]
+    )
+
+
+def _measured_something(document: ResultDocument) -> bool:
+    if document.partial or any((run.error or "").startswith(_UNKNOWN_MODEL) for run in all_runs(document)):
+        return False
+    return any(graded_scores(case.arms.with_) for case in document.cases)

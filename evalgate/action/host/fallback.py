@@ -1,0 +1,104 @@
+"""What the runner reports by itself, while there is no result or when the container cannot report one."""
+
+import json
+import shutil
+import urllib.error
+import urllib.request
+from collections.abc import Mapping
+from contextlib import suppress
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+
+from evalgate.action.commenting import post_or_warn
+from evalgate.action.plan import ARTIFACT_URL_VARIABLE, KEY_FIELD, Inputs, Plan
+from evalgate.action.steps import add_summary, annotate, failed_result, set_outputs
+from evalgate.bugs import LOG_NAME, exit_code
+from evalgate.errors import Unscored, UserError
+from evalgate.git import ask_git
+from evalgate.github import comment
+from evalgate.github.client import TIMEOUT_SECONDS, Api, CallFailed, GitHubFailed
+from evalgate.github.context import Context
+from evalgate.reports import gfm
+
+_ICONS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️"}
+
+
+class PlainConnection(Api):
+    """GitHub's API through urllib, since the runner has none of evalgate's dependencies."""
+
+    def send(self, verb: str, url: str, body: Mapping[str, Any] | None = None) -> Any:
+        request = urllib.request.Request(url, json.dumps(body).encode() if body else None, method=verb)
+        for name, value in {**self.headers, "Content-Type": "application/json"}.items():
+            request.add_unredirected_header(name, value)
+        try:
+            with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as answer:
+                return json.loads(answer.read() or "null")
+        except urllib.error.HTTPError as error:
+            raise CallFailed(url, error.code, error.read().decode(errors="replace"), dict(error.headers)) from error
+        except (OSError, HTTPException) as error:
+            raise CallFailed(url, None, str(error)) from error
+
+
+def retire_outdated_comment(inputs: Inputs, plan: Plan, context: Context, environ: Mapping[str, str]) -> None:
+    """Comes first, since a step that times out and a runner that is lost never get to say that they failed."""
+    if not (inputs.comment and inputs["github-token"] and (inputs.pull_request or context.pull_request)):
+        return
+    text = (
+        f"### ⏳ No result yet\n\n{gfm.link('This run', context.run_url)} evaluates the newest commit. "
+        "If it has ended, it was cancelled or timed out, so run it again.\n"
+    )
+    # A token that may not comment is named later, when there is a result to post.
+    with suppress(GitHubFailed):
+        api = PlainConnection(context, inputs["github-token"])
+        comment.replace_outdated(api, _comment(text, inputs, plan, context, environ))
+
+
+def record_failure(error: UserError | Unscored, inputs: Inputs, plan: Plan, environ: Mapping[str, str]) -> int:
+    """Writes a result that gives the cause, in place of whatever a run left behind. Returns the exit code."""
+    annotate("error", str(error))
+    # A run that was killed did not get to withhold its private traces.
+    for left in plan.results.iterdir():
+        if left.name != LOG_NAME:
+            shutil.rmtree(left) if left.is_dir() else left.unlink()
+    if isinstance(error, Unscored):
+        set_outputs(environ, {"partial": True, "partial-reason": error.reason})
+    # The merge step will name a shard without a result as missing.
+    if not inputs["shard"]:
+        origin = {"commit": _commit(Context.read(environ), environ) or None, KEY_FIELD: plan.key}
+        plan.document.write_text(json.dumps(failed_result(error) | origin, indent=2), encoding="utf-8")
+        set_outputs(environ, {"results-path": plan.document})
+    return exit_code(error)
+
+
+def publish_plainly(inputs: Inputs, plan: Plan, context: Context, environ: Mapping[str, str]) -> None:
+    """The verdict and its cause, without the table, as the job summary and as the comment."""
+    document = json.loads(plan.document.read_bytes())
+    verdict = document["verdict"]
+    causes = [document.get("partialMessage"), *(failure["message"] for failure in verdict["failures"])]
+    lines = [f"### {_ICONS[verdict['status']]} {verdict['status'].capitalize()}"]
+    if document["cases"]:
+        causes.append("The report could not be rendered. The run's log says why, and its artifact has the result.")
+    else:
+        lines[0] += ": no case ran"
+    links = {"Results": environ.get(ARTIFACT_URL_VARIABLE), "Workflow run": context.run_url}
+    lines += [gfm.text(cause, 1000) for cause in causes if cause]
+    lines.append(" · ".join(gfm.link(label, url) for label, url in links.items() if url))
+    text = "\n\n".join(lines) + "\n"
+    add_summary(environ, text)
+
+    def post(token: str) -> str:
+        return comment.post(PlainConnection(context, token), _comment(text, inputs, plan, context, environ))
+
+    if not document.get("signal"):
+        post_or_warn(post, inputs, context)
+
+
+def _comment(text: str, inputs: Inputs, plan: Plan, context: Context, environ: Mapping[str, str]) -> comment.Comment:
+    number = inputs.pull_request or context.pull_request
+    assert number
+    return comment.Comment(number, plan.key, _commit(context, environ), text)
+
+
+def _commit(context: Context, environ: Mapping[str, str]) -> str:
+    return context.pushed_commit or ask_git(Path(environ["GITHUB_WORKSPACE"]), "rev-parse", "--verify", "HEAD")

@@ -1,0 +1,1 @@
+"""Starts Claude Code, and follows what it prints."""

@@ -1,0 +1,33 @@
+"""What every driver offers, and the usual one."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from evalgate.formats.messages import Json
+from evalgate.formats.trace import Trace
+from evalgate.suite.model import Case
+
+
+@dataclass(frozen=True)
+class Driver:
+    """Sends a case's prompt, and lets the agent work until it answers. Other drivers override the methods.
+
+    A driver keeps no state, since its run may be tried again. Its class and fields are part of the run's key, so they
+    must cover all that decides what it does, and have a `repr` that does not vary.
+    """
+
+    # Claude Code stays open after each answer, and `next_message` is asked.
+    converses: ClassVar[bool] = False
+
+    @classmethod
+    def for_case(cls, case: Case) -> Self | None:
+        """The driver that this case asks for, if it is of this class."""
+        return cls()
+
+    async def next_message(self, trace: Trace) -> str | None:
+        """What the user says to the answer that ends this trace. None ends the run."""
+        return None
+
+    def is_decided(self, messages: list[Json]) -> bool:
+        """Asked before each turn of the main agent, with the messages that it would send. True ends the run there."""
+        return False

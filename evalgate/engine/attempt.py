@@ -1,0 +1,213 @@
+"""One attempt at a run: Claude Code in a fresh sandbox, until it ends or has to be stopped."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import asdict
+from typing import Any
+from urllib.parse import unquote
+
+from evalgate.agent import command
+from evalgate.agent.live_trace import LiveTrace
+from evalgate.agent.plugin_faults import hook_faults, server_faults
+from evalgate.digests import digest
+from evalgate.engine import ending
+from evalgate.engine.judge import RunJudge
+from evalgate.engine.scaffold import Scaffolded, Scaffolds, keep_commit_time
+from evalgate.engine.scheduler import Place
+from evalgate.engine.services import Services
+from evalgate.engine.stopwatch import Stopwatch
+from evalgate.errors import RetryRun, UserError
+from evalgate.formats.messages import Json, Usage
+from evalgate.formats.trace import Trace
+from evalgate.gateway.session import RunClock, Session
+from evalgate.mocks.session import MockSession
+from evalgate.plan.jobs import Job
+from evalgate.recordings.runs import FinishedRun, RunFacts, today
+from evalgate.recordings.turns import TurnCache
+from evalgate.results.document import PluginFault
+from evalgate.sandbox.box import Box, Finished, SandboxFailed
+from evalgate.sandbox.egress import Egress
+from evalgate.sandbox.workspace import TooLarge, collect, list_files
+from evalgate.suite.model import MockServer
+from evalgate.text import timestamp
+
+_CHECK_SECONDS = 0.25
+# After the answer, background commands that stay idle for this long are servers or watchers, and would never end.
+_IDLE_SECONDS = 10
+_SECONDS_FOR_LAST_HOOKS = 5
+
+
+class RunAttempt:
+    """One attempt at a job's run. `run` may be called once."""
+
+    def __init__(self, job: Job, services: Services, judge: RunJudge, turns: TurnCache, scaffolds: Scaffolds) -> None:
+        self._scaffolds = scaffolds
+        self._job = job
+        self._services = services
+        self._judge = judge
+        self._mocks = MockSession(job.mocks, judge)
+        self._egress = Egress(job.plan.grants.hosts, services.environ)
+        self._stop: ending.Stop | None = None
+        self._session = Session(
+            judge.account,
+            turns,
+            RunClock(job.case.timeout_seconds),
+            model_chosen_by="operator" if job.variant.model == services.settings.model else "case",
+            server_tools=("web_search_",) if "WebSearch" in job.plan.grants.tools else (),
+            mcp=self._answer_mock,
+            runs_code=job.runs_code,
+            is_decided=job.driver.is_decided,
+        )
+
+    async def run(
+        self, commit_time: int, recorded: Callable[[Scaffolded], FinishedRun | None], *, alone: bool
+    ) -> FinishedRun:
+        """Raises as ending.py describes, for a run that must not be graded.
+
+        Once the scaffold has run, `recorded` may give an earlier run that started from the same workspace.
+        """
+        job, services = self._job, self._services
+        async with (
+            services.machine.place(self._session.account, alone=alone) as place,
+            services.sandbox.open(job.replay_scope, [services.files.staged(plugin) for plugin in job.plugins]) as box,
+            self._egress.serving(box.proxy),
+        ):
+            started_at, day = timestamp(), today(services.environ, contained=services.sandbox.contained)
+            files = command.run_files(job, box, services.sandbox, self._session.token)
+            await command.write_home(box, files, [f"inputs/{name}" for name in job.plan.input_files])
+            before: set[str] = set()
+            if job.case.scaffold_script:
+                scaffolded = await self._scaffolds.run(job, box, place, commit_time)
+                if recorded_run := recorded(scaffolded):
+                    return recorded_run
+                before = await list_files(box)
+            try:
+                async with services.gateway.serving(self._session, box.gateway):
+                    finished, output = await self._converse(box, place)
+            finally:
+                # Also if it was cut short, so that the next run can go on from the turns that it paid for.
+                if self._session.turns.played and any(".git" in name.split("/") for name in before):
+                    keep_commit_time(job, services, commit_time)
+            trace = Trace(output.take_text())
+            if not self._stop and ending.mentions_a_kill(trace, finished):
+                ending.check_memory(await box.usage(), services.machine)
+            facts = self._facts(started_at, trace, finished, await self._plugin_faults(box, output, finished))
+            try:
+                workspace = await collect(box, before, services.secrets)
+            except TooLarge as error:
+                raise UserError(f"The run cannot be graded: {error}. Have it leave less behind.") from error
+        turns = self._session.turns
+        facts.days = sorted({day.isoformat(), *turns.other_days})
+        oldest = min((turn.recorded_at for turn in turns.played.values()), default=time.time())
+        if turns.live_turns == len(turns.played):
+            return FinishedRun(facts, trace, workspace, "live", oldest)
+        return FinishedRun(facts, trace, workspace, "continued" if turns.live_turns else "replayed", oldest)
+
+    async def _converse(self, box: Box, place: Place) -> tuple[Finished, LiveTrace]:
+        job, services, session = self._job, self._services, self._session
+        session.processors, stopwatch = place, Stopwatch(box, place, session.clock)
+        output = LiveTrace(lambda: stopwatch.is_starved, ending.timer_fired)
+        environment = command.claude_environment(box, services.provider, session.token)
+        environment |= command.proxy_environment(box, services.sandbox) | job.plan.env
+        arguments = command.run_arguments(job, box.layout, contained=services.sandbox.contained)
+        stdin = self._user_messages(output) if job.driver.converses else job.case.prompt.encode()
+        claude = asyncio.create_task(box.run(arguments, env=environment, stdin=stdin, on_stdout=output.feed))
+        timing = asyncio.create_task(stopwatch.run())
+        events: list[asyncio.Future[Any]] = [claude, timing, session.failure]
+        try:
+            while not (claude.done() or self._stop):
+                await asyncio.wait(events, timeout=_CHECK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                await self._raise_if_broken(timing, output)
+                self._stop = None if claude.done() else self._reason_to_stop(output, stopwatch)
+            if self._stop == "answered":
+                box.terminate()
+                await asyncio.wait([claude], timeout=_SECONDS_FOR_LAST_HOOKS)
+            if not claude.done():
+                box.interrupt()
+            return await claude, output
+        finally:
+            claude.cancel()
+            timing.cancel()
+            await asyncio.gather(claude, timing, return_exceptions=True)
+
+    async def _user_messages(self, output: LiveTrace) -> AsyncIterator[bytes]:
+        message: str | None = self._job.case.prompt
+        while message is not None:
+            answered = output.next_answer()
+            yield command.user_message(message)
+            await answered
+            with self._session.clock.paused():
+                message = await self._job.driver.next_message(Trace(output.text))
+
+    async def _raise_if_broken(self, timing: asyncio.Task[None], output: LiveTrace) -> None:
+        session = self._session
+        if timing.done() and isinstance(error := timing.exception(), Exception):
+            session.fail(error)
+        if output.timer_fired_while_starved:
+            session.fail(ending.starved_timer())
+        mocks = command.mock_names(self._job)
+        if any(server.get("name") in mocks and server.get("status") != "connected" for server in output.servers):
+            session.fail(SandboxFailed("Claude Code could not connect to a mock."))
+        if session.failure.done():
+            await session.finish_streams()
+            raise session.failure.result()
+
+    def _reason_to_stop(self, output: LiveTrace, stopwatch: Stopwatch) -> ending.Stop | None:
+        clock = self._session.clock
+        if self._mocks.aborted:
+            return "aborted"
+        if self._session.was_decided:
+            return "decided"
+        if output.is_too_large:
+            return "output"
+        if output.has_only_commands_left and (stopwatch.idle_seconds >= _IDLE_SECONDS or clock.is_up):
+            # Commands that were still at work when the time ran out might have changed the answer.
+            return "answered" if stopwatch.idle_seconds >= 1 else "timeout"
+        return "timeout" if clock.is_up else None
+
+    async def _plugin_faults(self, box: Box, output: LiveTrace, finished: Finished) -> list[PluginFault]:
+        contained = self._services.sandbox.contained
+        faults = hook_faults(output.failed_hooks, finished.output, box.layout.plugins, contained=contained)
+        return faults + await server_faults(box, output.servers)
+
+    async def _answer_mock(self, server: str, message: Json) -> Json | None:
+        with self._session.clock.paused():
+            try:
+                answer = await self._mocks.handle(unquote(server), message)
+            except asyncio.CancelledError:
+                self._session.fail(RetryRun("Claude Code stopped waiting for an agent mock"))
+                raise
+        if self._mocks.aborted:
+            # With an answer, the agent would start a turn that has to be paid for.
+            await asyncio.Future()
+        return answer
+
+    def _facts(self, started_at: str, trace: Trace, finished: Finished, faults: list[PluginFault]) -> RunFacts:
+        session, mocks = self._session, self._mocks
+        turns = session.turns.played.values()
+        ended = ending.explain_ending(self._job.case, session, self._stop, trace, finished)
+        return RunFacts(
+            started_at=started_at,
+            seconds=session.clock.elapsed,
+            sample=digest(sorted(turn.reply.hex() for turn in turns))[:16] if turns else None,
+            usage=asdict(sum((turn.usage for turn in turns), Usage())),
+            agent_cost=sum(turn.cost for turn in turns),
+            mock_cost=self._judge.live_cost,
+            models=sorted({turn.model for turn in turns if turn.model}),
+            error=ended.error,
+            limit_hit=ended.limit_hit,
+            aborted=mocks.aborted.model_dump() if mocks.aborted else None,
+            mock_calls=mocks.calls if self._job.mocks else None,
+            mock_summary=mocks.summary(trace, self._withheld_servers()) if self._job.mocks else None,
+            mock_recordings=[] if ended.error or mocks.aborted else mocks.recordings,
+            refused_hosts=list(self._egress.refused),
+            plugin_faults=[fault.model_dump() for fault in faults],
+        )
+
+    def _withheld_servers(self) -> list[str]:
+        job = self._job
+        servers = (MockServer(name, (), (), plugin.name) for plugin in job.plugins for name in plugin.mcp_servers)
+        declared = [server.registered_name for server in servers]
+        mocked = {server.registered_name for server in job.mocks}
+        return [] if job.plan.grants.real_servers else [name for name in declared if name not in mocked]

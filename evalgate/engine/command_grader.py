@@ -1,0 +1,69 @@
+"""Runs a command grader on a copy of the finished workspace, in a fresh sandbox like the run's."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+
+from evalgate.agent import command
+from evalgate.digests import digest
+from evalgate.engine.ending import with_retries
+from evalgate.engine.grading import roles
+from evalgate.engine.services import Services
+from evalgate.engine.stopwatch import run_timed
+from evalgate.graders.evidence import CommandOutcome
+from evalgate.graders.registry import CommandGrader
+from evalgate.plan.jobs import Job
+from evalgate.recordings.runs import FinishedRun
+from evalgate.recordings.store import Entry
+from evalgate.sandbox.egress import Egress
+
+
+async def run_command(
+    job: Job, finished: FinishedRun, services: Services, on_retry: Callable[[str], None], grader: CommandGrader
+) -> CommandOutcome:
+    files = services.files.folder(job.case.path)
+    key = _key(job, finished, services, grader)
+    if key and (entry := services.store.get(key)):
+        return CommandOutcome(**entry.value)
+    services.files.require_no_credential(files)
+    result = await with_retries(partial(_execute, job, finished, services, grader), on_retry)
+    if key and files.is_unchanged():
+        services.store.put(key, Entry(asdict(result)))
+    return result
+
+
+def runs_a_command(job: Job, finished: FinishedRun, services: Services) -> bool:
+    """Whether grading would run a command, and not only look up what one gave earlier."""
+    graders = (
+        role.grader for role in roles(job.case, has_plugins=bool(job.plugins), free_only=services.settings.free_only)
+    )
+    keys = (_key(job, finished, services, grader) for grader in graders if isinstance(grader, CommandGrader))
+    return not finished.facts.aborted and not all(key and services.store.get(key) for key in keys)
+
+
+def _key(job: Job, finished: FinishedRun, services: Services, grader: CommandGrader) -> str | None:
+    """None where a command could depend on the outside, so that its result is not recorded."""
+    if not (job.hermetic and services.sandbox.contained):
+        return None
+    run, files = (job.key_before_scaffold, finished.facts.started_at), services.files.folder(job.case.path)
+    return digest("command", run, files.digest, grader.run, grader.timeout_seconds)
+
+
+async def _execute(
+    job: Job, finished: FinishedRun, services: Services, grader: CommandGrader, alone: bool
+) -> CommandOutcome:
+    files = services.files.folder(job.case.path)
+    async with (
+        services.machine.place(alone=alone) as place,
+        services.sandbox.open(job.replay_scope) as box,
+        Egress(job.plan.grants.hosts, services.environ).serving(box.proxy),
+    ):
+        texts = {"trace.jsonl": finished.trace.text, "reply.txt": finished.trace.last_message}
+        await command.write_home(box, {**texts, **files.under("case")}, ["case"])
+        await box.unpack(finished.workspace.archive, box.layout.workspace)
+        places = {"EVAL_CASE_DIR": "case", "EVAL_TRACE": "trace.jsonl", "EVAL_REPLY": "reply.txt"}
+        env = command.shell_environment(box.layout) | command.proxy_environment(box, services.sandbox) | job.plan.env
+        env |= {variable: str(box.layout.root / name) for variable, name in places.items()}
+        argv = services.sandbox.confined(["bash", "-c", grader.run], box.layout, online=bool(job.plan.grants.hosts))
+        code, output = await run_timed(box, place, grader.timeout_seconds, argv, env)
+    return CommandOutcome(code, output)

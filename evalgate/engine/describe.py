@@ -1,0 +1,255 @@
+"""Writes suites, cases and finished runs as the result document holds them."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evalgate.config import Settings
+from evalgate.formats.messages import Usage
+from evalgate.formats.trace import Event, Trace
+from evalgate.git import ask_git
+from evalgate.graders.evidence import Unreadable
+from evalgate.graders.fitting import fair_share
+from evalgate.graders.registry import calls_a_judge
+from evalgate.plan.grants import operator_grants
+from evalgate.plan.jobs import CasePlan, Job
+from evalgate.providers.base import Provider
+from evalgate.recordings.runs import FinishedRun
+from evalgate.results.document import (
+    Aborted,
+    CaseResult,
+    CreatedFile,
+    GraderDefinition,
+    PluginFault,
+    PluginInfo,
+    ProblemInfo,
+    Run,
+    Shard,
+    Step,
+    SuiteInfo,
+    Tokens,
+)
+from evalgate.sandbox.workspace import Workspace
+from evalgate.secrets import Secrets
+from evalgate.suite.model import Plugin, Problem, Suite
+from evalgate.text import count, shorten
+from evalgate.verdict.gates import max_runs_for
+
+# A document must stay small enough to hold and to open, so all runs share one allowance of characters.
+_ALLOWANCE = 10_000_000
+_LEAST_PER_RUN, _MOST_PER_RUN = 1200, 40_000
+_LEAST_PER_STEP = 200
+_MOST_FILES = 50
+
+
+def describe_suite(suite: Suite, settings: Settings, provider: Provider) -> SuiteInfo:
+    two_arms = any(case.rules.two_arms for case in suite.cases) if suite.cases else settings.ablation != "none"
+    return SuiteInfo(
+        root=str(suite.root),
+        ablation="with-without" if two_arms else "none",
+        model_override=settings.model,
+        judge_model=settings.judge_model,
+        threshold=settings.threshold,
+        plugins=[
+            PluginInfo(name=plugin.name, version=plugin.version, path=str(plugin.path)) for plugin in suite.plugins
+        ],
+        path=(ask_git(suite.root, "rev-parse", "--show-prefix") or ".").rstrip("/"),
+        eval_dir=settings.eval_dir,
+        grants=operator_grants(settings),
+        provider=provider.name,
+        credential=provider.credential,
+        max_runs=max_runs_for(settings),
+        max_runs_given=settings.max_runs is not None,
+        runs=settings.runs,
+        min_delta=settings.min_delta,
+        fail_on_regression=settings.fail_on_regression,
+        report_only=settings.report_only,
+        free_only=settings.free_only,
+        max_cost_usd=settings.max_cost_usd and settings.max_cost_usd / (settings.shard[1] if settings.shard else 1),
+        cache=settings.cache,
+        case_filters=list(settings.case),
+        tag_filters=list(settings.tag),
+        shard=settings.shard and Shard(index=settings.shard[0], total=settings.shard[1]),
+        cases_found=suite.cases_found,
+    )
+
+
+def describe_case(plan: CasePlan, root: Path) -> CaseResult:
+    case = plan.case
+    graders = [
+        GraderDefinition(
+            name=grader.name,
+            type=grader.type,
+            weight=grader.weight,
+            grader_markdown=grader.config()["criteria"] if calls_a_judge(grader) else None,
+            config=grader.config(),
+            file=_relative(grader.file, root),
+            line=grader.line,
+        )
+        for grader in case.graders
+    ]
+    return CaseResult(
+        name=case.name,
+        dir=case.dir,
+        source=case.source,
+        prompt_markdown=case.prompt,
+        model=case.model,
+        runs_per_case=case.runs,
+        timeout_seconds=case.timeout_seconds,
+        max_turns=case.max_turns,
+        graders=graders,
+        file=_relative(case.file, root),
+        description=case.description,
+        tags=list(case.tags),
+        threshold=case.rules.threshold,
+        min_delta=case.rules.min_delta,
+        must_not_trigger=case.must_not_trigger,
+        allow_hook_failures=case.rules.allow_hook_failures,
+        has_skills=any(
+            component.automatic and component.tool in plan.grants.tools
+            for plugin in case.plugins
+            for component in plugin.components
+        ),
+        grants=sorted(plan.grants.allowed),
+        reaches_outside=plan.grants.reach_outside,
+        fingerprint=plan.fingerprint,
+    )
+
+
+def describe_problems(problems: Iterable[Problem], root: Path) -> list[ProblemInfo]:
+    return [ProblemInfo(**problem.fields(root)) for problem in problems]
+
+
+def current_commit(root: Path) -> str | None:
+    return ask_git(root, "rev-parse", "--verify", "HEAD") or None
+
+
+def _relative(path: Path | None, root: Path) -> str | None:
+    return os.path.relpath(path, root) if path else None
+
+
+@dataclass(frozen=True)
+class RunWriter:
+    """Writes the traces of finished runs into the results folder, and describes the runs. All of it is redacted."""
+
+    folder: Path
+    secrets: Secrets
+    # The characters that one run's transcript, and its files' previews, may take in the document.
+    allowance: int
+    keep_workspaces: bool
+
+    def write(self, job: Job, finished: FinishedRun) -> Run:
+        """Returns the run without a score."""
+        secrets, facts, usage = self.secrets, finished.facts, Usage(**finished.facts.usage)
+        trace, workspace = Trace(secrets.redact(finished.trace.text)), finished.workspace.redacted()
+        trace, hide = finished.trace if trace.text == finished.trace.text else trace, secrets.redact_excerpts
+        trace_path = Path("traces", job.case.dir, f"{job.label}.jsonl")
+        (self.folder / trace_path).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / trace_path).write_text(trace.text, encoding="utf-8")
+        if self.keep_workspaces:
+            workspace.copy_to(self.folder / trace_path.with_suffix(""))
+        return Run(
+            status="unscored",
+            turns=turns(trace),
+            duration_seconds=round(facts.seconds),
+            started_at=facts.started_at,
+            error=hide(facts.error),
+            trace_path=trace_path.as_posix(),
+            aborted=facts.aborted and Aborted(**hide(facts.aborted)),
+            mocks=hide(facts.mock_summary),
+            source=finished.source,
+            sample=facts.sample,
+            live_agent_cost_usd=facts.agent_cost,
+            live_judge_cost_usd=facts.mock_cost,
+            tokens=Tokens(
+                input=usage.input,
+                output=usage.output,
+                cache_read=usage.cache_read,
+                cache_write=usage.cache_write_5m + usage.cache_write_1h,
+            ),
+            served_models=facts.models,
+            limit_hit=facts.limit_hit,
+            skills_fired=skills_fired(finished.trace, job.case.prompt, job.plugins),
+            tool_calls=len(trace.tool_calls),
+            failed_tool_calls=failed_tool_calls(trace),
+            refused_hosts=hide(facts.refused_hosts),
+            plugin_faults=[PluginFault(**fault) for fault in hide(facts.plugin_faults)],
+            transcript=transcript(trace, self.allowance),
+            files=created_files(workspace, self.allowance),
+        )
+
+
+def allowance_per_run(runs: int) -> int:
+    return max(_LEAST_PER_RUN, min(_MOST_PER_RUN, _ALLOWANCE // max(1, runs)))
+
+
+def transcript(trace: Trace, allowance: int) -> list[Step]:
+    blocks = [(event, block) for event, block in trace.blocks() if _text(block)]
+    most = allowance // _LEAST_PER_STEP
+    omitted = max(0, len(blocks) - most)
+    blocks[most // 2 : most // 2 + omitted] = []
+    limit = fair_share([len(_text(block)) for _, block in blocks], allowance)
+    steps = [_step(event, block, max(limit, _LEAST_PER_STEP)) for event, block in blocks]
+    if omitted:
+        steps.insert(most // 2, Step(kind="omitted", text=f"{count(omitted, 'step')} left out; see the trace."))
+    return steps
+
+
+def created_files(workspace: Workspace, allowance: int) -> list[CreatedFile]:
+    paths = sorted(workspace.created)[: min(_MOST_FILES, allowance // _LEAST_PER_STEP)]
+    limit = allowance // (2 * len(paths) or 1)
+    return [
+        CreatedFile(path=path, size=workspace.size(path), preview=_preview(workspace, path, limit)) for path in paths
+    ]
+
+
+def skills_fired(trace: Trace, prompt: str, plugins: Sequence[Plugin]) -> list[str]:
+    """By a tool call, or by a prompt that is a slash command."""
+    inputs = (
+        call.input for call in trace.tool_calls if call.name in ("Skill", "Agent") and isinstance(call.input, dict)
+    )
+    invoked = [str(given.get("skill") or given.get("subagent_type")).removeprefix("/") for given in inputs]
+    invoked += [prompt.split()[0][1:]] if prompt.startswith("/") else []
+    known = {name: skill for plugin in plugins for skill in plugin.skills for name in (skill, f"{plugin.name}:{skill}")}
+    return list(dict.fromkeys(known[name] for name in invoked if name in known))
+
+
+def failed_tool_calls(trace: Trace) -> int:
+    return sum(bool(block.get("is_error")) for _, block in trace.blocks())
+
+
+def turns(trace: Trace) -> int:
+    if trace.result and isinstance(counted := trace.result.get("num_turns"), int):
+        return counted
+    return len({str(event["message"].get("id")) for event, _ in trace.blocks() if event.get("type") == "assistant"})
+
+
+def _text(block: dict[str, Any]) -> str:
+    if block.get("type") == "tool_use":
+        return json.dumps(block.get("input"), ensure_ascii=False)
+    content = block.get("text") or block.get("thinking") or block.get("content") or ""
+    if isinstance(content, list):
+        return "\n".join(str(part.get("text") or f"[{part.get('type')}]") for part in content if isinstance(part, dict))
+    return str(content)
+
+
+def _step(event: Event, block: dict[str, Any], limit: int) -> Step:
+    step = Step(kind="tool_result", text=shorten(_text(block), limit))
+    step.is_error = bool(block.get("is_error")) or None
+    step.subagent = bool(event.get("parent_tool_use_id")) or None
+    if block.get("type") == "tool_use":
+        step.kind, step.tool = "tool_call", str(block.get("name"))
+    elif event.get("type") == "assistant":
+        step.kind = "thinking" if block.get("type") == "thinking" else "text"
+    return step
+
+
+def _preview(workspace: Workspace, path: str, limit: int) -> str | None:
+    try:
+        start = workspace.read(path)[: 4 * limit + 4]
+    except Unreadable:
+        return None
+    return None if b"\0" in start else shorten(start.decode(errors="replace"), limit)

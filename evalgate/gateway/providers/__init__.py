@@ -1,1 +1,0 @@
-"""Who serves the model, and with which credential."""

@@ -1,0 +1,176 @@
+"""--dry-run: what would run, and about what it would cost."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from itertools import groupby
+
+from evalgate.formats.messages import Json, Usage
+from evalgate.gateway.prices import Prices
+from evalgate.graders.registry import calls_a_judge
+from evalgate.plan.jobs import Job
+from evalgate.recordings.store import Store
+from evalgate.results.document import ResultDocument, Run
+from evalgate.results.scores import mean
+from evalgate.text import count, one_line
+
+# A short run of three turns on a warm prompt cache, and two votes on its reply.
+_USUAL_RUN = Usage(cache_read=55_000, cache_write_5m=5000, output=1000)
+_USUAL_JUDGING = Usage(input=2400, output=160)
+# Only for pricing a guess, where the real name is Claude Code's to choose.
+_PRICED_AS = {
+    "haiku": "claude-haiku-5-5",
+    "sonnet": "claude-sonnet-5-6",
+    "opus": "claude-opus-5-6",
+    "fable": "claude-fable-5-2",
+}
+_ALIAS_OF = {"default": "opus", "opusplan": "sonnet", "best": "fable"}
+# Some models cost more for a longer prompt than this, which the sum of a run's prompts must not be taken for.
+_SHORT_PROMPT_TOKENS = 90_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What one run would cost, and how well that is known."""
+
+    reused: bool
+    # Some or all of its turns may replay, so the cost is an upper bound.
+    recorded: bool
+    measured: bool
+    cost: float
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What a run cost earlier, perhaps on other models than are asked for now."""
+
+    agent_cost: float
+    judge_cost: float
+    usage: Usage
+    models: Sequence[str]
+    judge_model: str | None
+
+
+class Estimator:
+    """Prices planned runs by their recordings, else by a base result, else as short runs."""
+
+    def __init__(
+        self, store: Store, prices: Prices, judge_model: str, cap: float | None, base: ResultDocument | None
+    ) -> None:
+        self._store = store
+        self._judge_model = judge_model
+        self._cap = cap
+        self._prices = prices
+        self._base = {case.dir: case for case in base.cases} if base else {}
+        self._base_judge = base.suite.judge_model if base else None
+
+    def report(self, jobs: Sequence[Job]) -> str:
+        lines, everything = [f"{'RUNS':>5} {'REUSED':>7} {'COST':>8}  CASE"], []
+        for plan, group in groupby((job for job in jobs if not job.plan.skipped), lambda job: job.plan):
+            estimates = [self._estimate(job) for job in group]
+            everything += estimates
+            reused, cost = sum(item.reused for item in estimates), sum(item.cost for item in estimates)
+            lines.append(f"{len(estimates):>5} {reused:>7} {f'${cost:.2f}':>8}  {one_line(plan.case.name)}")
+        return "\n".join([*lines, "", *self._summary(everything)])
+
+    def _summary(self, estimates: Sequence[Estimate]) -> list[str]:
+        total, cap = sum(item.cost for item in estimates), self._cap
+        executed = [item for item in estimates if not item.reused]
+        lines = [
+            f"{count(len(estimates), 'run')}: {len(estimates) - len(executed)} reused, {len(executed)} to execute."
+        ]
+        lines.append(f"About ${total:.2f}, before any confirmation runs. Nothing was spent.")
+        if replayable := sum(item.recorded for item in executed):
+            lines.append(f"{count(replayable, 'run')} may replay recorded turns and cost less.")
+        if guessed := sum(not item.measured for item in executed):
+            lines.append(f"{count(guessed, 'run')} priced as a short one of three turns. --base FILE gives real costs.")
+        if cap is not None and total > cap:
+            lines.append(
+                f"warning: the cap of ${cap:.2f} looks too low. Raise max-cost-usd to about {total * 1.5:.2f}."
+            )
+        return lines
+
+    def _estimate(self, job: Job) -> Estimate:
+        store, judging = self._store, job.plan.judging
+        model = _model_name(job.variant.model or job.plan.env.get("ANTHROPIC_MODEL"), job)
+        last = store.get(job.replay_scope)
+        earlier = [_recorded(last.value)] if last else self._in_base(job)
+        agent = mean(self._agent_cost(run, model) for run in earlier) if earlier else 0
+        judge = mean(self._judge_cost(run, job) for run in earlier) if earlier else 0
+        measured = bool(agent)
+        agent = agent or self._price(_USUAL_RUN, model)
+        judges = sum(map(calls_a_judge, job.case.graders)) if judging else 0
+        judge = judge or judges * self._price(_USUAL_JUDGING, _model_name(self._judge_model, job))
+        if job.hermetic and store.get(job.key):
+            judged = not judging or (last and last.value["judging"] == judging)
+            return Estimate(reused=True, recorded=True, measured=True, cost=0 if judged else judge)
+        recorded = bool(last) and _ran_on(earlier[0], model)
+        return Estimate(reused=False, recorded=recorded, measured=measured, cost=agent + judge)
+
+    def _in_base(self, job: Job) -> list[Measurement]:
+        if not (case := self._base.get(job.case.dir)):
+            return []
+        runs = case.arms.with_ if job.plugins or case.arms.without is None else case.arms.without
+        return [_reported(run, case.model, self._base_judge) for run in runs or () if run.status == "graded"]
+
+    def _agent_cost(self, run: Measurement, model: str) -> float:
+        if _ran_on(run, model):
+            return run.agent_cost
+        if not run.usage.prompt:
+            return run.agent_cost * self._price_ratio(_USUAL_RUN, model, run.models[0])
+        return self._price(run.usage, model)
+
+    def _judge_cost(self, run: Measurement, job: Job) -> float:
+        asked = self._judge_model
+        if not run.judge_cost or run.judge_model in (None, asked):
+            return run.judge_cost
+        ratio = self._price_ratio(_USUAL_JUDGING, _model_name(asked, job), _model_name(run.judge_model, job))
+        return run.judge_cost * ratio
+
+    def _price_ratio(self, usage: Usage, model: str, earlier_model: str) -> float:
+        earlier = self._price(usage, earlier_model)
+        return self._price(usage, model) / earlier if earlier else 0
+
+    def _price(self, usage: Usage, model: str) -> float:
+        parts = max(1, math.ceil(usage.prompt / _SHORT_PROMPT_TOKENS))
+        *tokens, searches = astuple(usage)
+        model = _PRICED_AS.get(model, model)
+        part = self._prices.cost(Usage(*(amount // parts for amount in tokens)), model)
+        return parts * part + self._prices.cost(Usage(web_searches=searches), model)
+
+
+def _recorded(fields: Json) -> Measurement:
+    usage = Usage(**fields["usage"])
+    return Measurement(fields["agent"], fields["judge"], usage, fields["models"], fields["judge_model"])
+
+
+def _reported(run: Run, case_model: str | None, judge_model: str | None) -> Measurement:
+    """The results of `claude plugin eval` have no tokens or served models."""
+    tokens = run.tokens
+    return Measurement(
+        agent_cost=run.live_agent_cost_usd or run.cost_usd - run.judge_cost_usd,
+        judge_cost=run.live_judge_cost_usd or run.judge_cost_usd,
+        usage=Usage(tokens.input, tokens.output, tokens.cache_read, tokens.cache_write),
+        models=run.served_models or ([case_model] if case_model else []),
+        judge_model=judge_model,
+    )
+
+
+def _model_name(asked: str | None, job: Job) -> str:
+    """A full name, or the alias of a family where the choice is Claude Code's."""
+    name = (asked or "default").removesuffix("[1m]")
+    name = _ALIAS_OF.get(name, name)
+    return job.plan.env.get(f"ANTHROPIC_DEFAULT_{name.upper()}_MODEL") or name
+
+
+def _ran_on(run: Measurement, model: str) -> bool:
+    """True also where nothing is known of the run's models."""
+    if model in _PRICED_AS:
+        return not run.models or any(model in served for served in run.models)
+    return not run.models or _undated(model) in map(_undated, run.models)
+
+
+def _undated(model: str) -> str:
+    """Without what the clouds and dated releases add to a name."""
+    return re.sub(r".*anthropic\.|[-@]\d{8}.*|-v\d+(:\d+)?$", "", model)

@@ -1,0 +1,195 @@
+"""Turns requests for runs into jobs, each with the keys of its recordings."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+from evalgate import __version__
+from evalgate.config import PlanSettings
+from evalgate.digests import digest
+from evalgate.drivers.base import Driver
+from evalgate.drivers.registry import driver_for
+from evalgate.graders.registry import calls_a_judge
+from evalgate.mocks.agent import replay_folder
+from evalgate.plan.grants import Grants, grant_problems, grants_for, options_for
+from evalgate.plan.staging import FileSet, SuiteFiles
+from evalgate.plan.variants import Variant
+from evalgate.results.document import Run
+from evalgate.sandbox.base import Sandbox
+from evalgate.suite.model import Case, MockServer, Plugin, Problem
+from evalgate.suite.problems import has_error
+
+
+class RunRequest(NamedTuple):
+    """One run that an evaluator is asked for. Different repeats are separate samples of the model."""
+
+    case: Case
+    variant: Variant
+    repeat: int = 0
+    # None takes the driver that the case asks for.
+    driver: Driver | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class CasePlan:
+    """What all runs of a case share."""
+
+    case: Case
+    grants: Grants
+    env: dict[str, str]
+    # The scaffold's script and the case's own files, which unlike the rest of its reach it is sure to need.
+    scaffold_files: dict[str, FileSet]
+    # By the folder that each set gets below the sandbox's `inputs`.
+    input_files: dict[str, FileSet]
+    # All that is read from disk while a run is under way, apart from what its scaffold reads.
+    read_late: tuple[FileSet, ...]
+    # Covers everything of the case itself that a run depends on.
+    inputs_digest: str
+    # --free-only leaves it no grader, so its runs would be paid for nothing.
+    skipped: bool
+    # Changes when the case is edited, its graders included.
+    fingerprint: str
+    # A digest of what the judge is asked, or None if it is asked nothing.
+    judging: str | None
+
+
+@dataclass(eq=False)
+class Job:
+    """One run of a case, and the keys of its recordings."""
+
+    plan: CasePlan
+    variant: Variant
+    driver: Driver
+    repeat: int
+    # The values of each plugin's options, by its name.
+    options: dict[str, dict[str, Any]]
+    # Stays the same when the plugin or the case is edited, so that turns can be replayed.
+    replay_scope: str
+    # Changes with any input, so that the run can be reused whole.
+    key: str
+    # The same without the files within a scaffold's reach, most of which it never reads.
+    key_before_scaffold: str
+    # It has no way to depend on the outside, so it may be reused whole.
+    hermetic: bool
+    # Its recordings may be stored.
+    may_record: bool
+    run: Run | None = None
+    mock_recordings: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def case(self) -> Case:
+        return self.plan.case
+
+    @property
+    def plugins(self) -> tuple[Plugin, ...]:
+        return self.variant.plugins
+
+    @property
+    def mocks(self) -> list[MockServer]:
+        """A mock of a plugin's own server is there only where that plugin is."""
+        owners = {None, *(plugin.name for plugin in self.plugins)}
+        return [server for server in self.case.mocks if server.plugin in owners]
+
+    @property
+    def runs_code(self) -> bool:
+        """The agent has a shell, or a plugin has hooks or the like."""
+        return "Bash" in self.plan.grants.tools or any(plugin.runs_code for plugin in self.plugins)
+
+    @property
+    def label(self) -> str:
+        return f"{self.variant.name}-{self.repeat + 1}"
+
+
+class Planner:
+    """Makes jobs, and refuses the cases that could measure nothing under their grants."""
+
+    def __init__(
+        self, settings: PlanSettings, files: SuiteFiles, variables: Mapping[str, str], origin: str, sandbox: Sandbox
+    ) -> None:
+        """Every run gets `variables`. `origin` is a digest of the provider and the version of Claude Code."""
+        self._settings = settings
+        self._files = files
+        self._variables = variables
+        self._origin = origin
+        self._sandbox = sandbox
+        self._plans: dict[Case, CasePlan | None] = {}
+        self._problems: list[Problem] = []
+
+    def take_problems(self) -> list[Problem]:
+        """Those of the cases that have been seen since the last call."""
+        problems, self._problems = self._problems, []
+        return problems
+
+    def job(self, request: RunRequest) -> Job | None:
+        """None if the case is refused."""
+        case, variant, repeat, driver = request
+        if (plan := self._plan(case)) is None:
+            return None
+        grants, plugins, contained = plan.grants, variant.plugins, self._sandbox.contained
+        driver, options = driver or driver_for(case), {one.name: options_for(one, self._settings) for one in plugins}
+        replay_scope = digest(self._origin, case.dir, variant.made_from or variant.name, repeat)
+        key = before_scaffold = digest(
+            [replay_scope, __version__, self._sandbox.identity, plan.inputs_digest, plan.env, asdict(grants)],
+            [(plugin.name, self._files.plugin(plugin).digest) for plugin in plugins],
+            [options, variant.model, dict(variant.project_files), repr(driver)],
+            case.has_agent_mock and self._settings.judge_model,
+        )
+        runs_code = bool(case.scaffold_script) or "Bash" in grants.tools or any(plugin.runs_code for plugin in plugins)
+        outside = grants.reach_outside or ("WebFetch" in grants.tools and not contained)
+        hermetic = not outside and (contained or not runs_code)
+        if case.scaffold_script and hermetic:
+            key = digest(key, self._files.for_scaffolds.digest)
+        may_record = not (outside and self._settings.cache_public)
+        return Job(plan, variant, driver, repeat, options, replay_scope, key, before_scaffold, hermetic, may_record)
+
+    def _plan(self, case: Case) -> CasePlan | None:
+        if case not in self._plans:
+            grants = grants_for(case, self._settings, contained=self._sandbox.contained)
+            self._problems += (found := grant_problems(case, grants, self._settings))
+            self._plans[case] = None if has_error(found) else self._new_plan(case, grants)
+        return self._plans[case]
+
+    def _new_plan(self, case: Case, grants: Grants) -> CasePlan:
+        scaffold = {case.dir: self._files.folder(case.path)} if case.scaffold_script else {}
+        named = {"script": case.scaffold_script, "history": case.history_file}
+        single_files = FileSet({name: path for name, path in named.items() if path})
+        folders = [path for server in case.mocks for each in server.folders for path in (each, replay_folder(each))]
+        mock_files = list(map(self._files.mock_folder, folders))
+        inputs = {_input_name(case, index): self._files.folder(path) for index, path in enumerate(case.add_dirs)}
+        own = [
+            case.prompt,
+            case.append_system_prompt,
+            case.max_turns,
+            case.timeout_seconds,
+            case.env,
+            case.allowed_tools,
+            case.disallowed_tools,
+            single_files.digest,
+            {name: files.digest for name, files in inputs.items()},
+            [_mock_definitions(server) for server in case.mocks],
+            [files.digest for files in mock_files],
+        ]
+        skipped = self._settings.free_only and all(map(calls_a_judge, case.graders))
+        read_late = (single_files, *inputs.values(), *mock_files)
+        env, inputs_digest = {**self._variables, **case.env}, digest(own)
+        fingerprint, judging = self._fingerprint(case, inputs_digest), self._judging(case)
+        return CasePlan(case, grants, env, scaffold, inputs, read_late, inputs_digest, skipped, fingerprint, judging)
+
+    def _fingerprint(self, case: Case, inputs_digest: str) -> str:
+        graders = [(grader.name, grader.type, grader.weight, grader.config()) for grader in case.graders]
+        reads_own_files = case.scaffold_script or any(grader.type in ("command", "baseline") for grader in case.graders)
+        return digest(inputs_digest, graders, reads_own_files and self._files.folder(case.path).digest)[:16]
+
+    def _judging(self, case: Case) -> str | None:
+        paid = [grader.config() for grader in case.graders if calls_a_judge(grader) and not self._settings.free_only]
+        return digest(self._settings.judge_model, paid) if paid else None
+
+
+def _mock_definitions(server: MockServer) -> object:
+    """As they were loaded, which may be before an edit that the files' digest has seen."""
+    return server.registered_name, [repr(asdict(tool) | {"file": None}) for tool in server.tools]
+
+
+def _input_name(case: Case, index: int) -> str:
+    path = case.add_dirs[index]
+    return path.relative_to(case.path).as_posix() if case.path in path.parents else f"{index}/{path.name}"

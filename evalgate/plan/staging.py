@@ -1,0 +1,211 @@
+"""The files that go into runs, each set listed and digested once."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from evalgate.digests import digest, file_digest
+from evalgate.errors import UserError
+from evalgate.plan import filesets
+from evalgate.plan.exclusions import Exclusions
+from evalgate.plan.filesets import Listing
+from evalgate.sandbox.archive import Folder, Item, Link, shared_mode
+from evalgate.secrets import Secrets, real_credentials_in
+from evalgate.suite.model import Case, Plugin, Problem, Suite
+
+_MOST_WARNINGS = 30
+
+_Stamp = tuple[int, int, int, int] | None
+
+
+class FileSet:
+    """Files, links and folders by their names in a sandbox, and what they were like when they were listed."""
+
+    def __init__(self, files: Mapping[str, str | Item], watched: Iterable[Path] = ()) -> None:
+        """A change to one of `watched` counts too: to a folder, if a file is added to it or removed."""
+        self.files = dict(files)
+        self.paths = [item for item in self.files.values() if isinstance(item, Path)]
+        self._stamps = {path: _stamp(path) for path in (*self.paths, *watched)}
+
+    @cached_property
+    def identities(self) -> dict[str, object]:
+        return {name: _identity(item) for name, item in self.files.items()}
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.identities)
+
+    @cached_property
+    def size(self) -> int:
+        return sum(stamp[0] for stamp in self._stamps.values() if stamp)
+
+    def is_unchanged(self, names: Iterable[str] | None = None) -> bool:
+        """Whether a run really got what the digest describes, or these files of it. People edit while a suite runs."""
+        items = self._stamps if names is None else map(self.files.get, names)
+        return all(self._stamps[item] == _stamp(item) for item in items if isinstance(item, Path))
+
+    def under(self, prefix: str) -> dict[str, str | Item]:
+        return {f"{prefix}/{name}": item for name, item in self.files.items()}
+
+
+def _stamp(path: Path) -> _Stamp:
+    # An editor may put back the time of modification along with the text, but nothing can put back st_ctime.
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+    return None
+
+
+def _identity(item: str | Item) -> object:
+    if isinstance(item, Path):
+        with suppress(FileNotFoundError):
+            return shared_mode(item), file_digest(item)
+    return repr(item) if isinstance(item, Link | Folder | str) else None
+
+
+class SuiteFiles:
+    """What a suite's sandboxes get of its plugins and fixtures."""
+
+    def __init__(self, suite: Suite, scratch: Path, credentials: Secrets) -> None:
+        self.scratch = scratch
+        self._suite = suite
+        self._credentials = credentials
+        self._listings: dict[Path | Plugin, Listing] = {}
+        self._sets: dict[Path | Plugin, FileSet] = {}
+        self._mock_folders: dict[Path, FileSet] = {}
+        self._staged: dict[Plugin, Path] = {}
+        self._changed_before_staging: set[Plugin] = set()
+        self._cleared: set[FileSet] = set()
+
+    def folder(self, path: Path) -> FileSet:
+        return self._set(path)
+
+    def plugin(self, plugin: Plugin) -> FileSet:
+        return self._set(plugin)
+
+    def mock_folder(self, path: Path) -> FileSet:
+        """With the names that no sandbox may get, since a mock can read any of them, and new ones too."""
+        if path not in self._mock_folders:
+            found = sorted(path.rglob("*"))
+            files = {file.relative_to(path).as_posix(): file for file in found if file.is_file()}
+            # A folder that is missing may come and go, which only the one above it would show.
+            nearest = next(folder for folder in (path, *path.parents) if folder.is_dir())
+            self._mock_folders[path] = FileSet(files, watched=[nearest, *filter(Path.is_dir, found)])
+        return self._mock_folders[path]
+
+    @cached_property
+    def for_scaffolds(self) -> FileSet:
+        """All that a scaffold script may reach."""
+        return FileSet(self._scaffold_listing.items)
+
+    def scaffold_name(self, path: Path) -> str:
+        return path.relative_to(self._scaffold_listing.top).as_posix()
+
+    def staged(self, plugin: Plugin) -> Path:
+        """A copy for sandboxes, in a folder with the plugin's name. Its links all stay inside it."""
+        if plugin not in self._staged:
+            files = self.plugin(plugin)
+            self.require_no_credential(files)
+            copy = Path(tempfile.mkdtemp(dir=self.scratch), plugin.name.replace("/", "-").strip(".") or "plugin")
+            _write_copy(files, copy)
+            if not files.is_unchanged():
+                self._changed_before_staging.add(plugin)
+            self._staged[plugin] = copy
+        return self._staged[plugin]
+
+    def staged_as_listed(self, plugin: Plugin) -> bool:
+        """Whether the copy is what the plugin's digest describes. Later edits do not reach it."""
+        return plugin not in self._changed_before_staging
+
+    def require_no_credential(self, files: FileSet) -> None:
+        if files not in self._cleared:
+            for path in files.paths:
+                with suppress(FileNotFoundError):
+                    if self._credentials.found_in(path.read_bytes()):
+                        raise UserError(f"{path} holds one of your credentials, and runs would get it. Take it out.")
+            self._cleared.add(files)
+
+    def warnings(self) -> list[Problem]:
+        """Names what sandboxes do not get, though its author may expect them to."""
+        cases = self._suite.cases
+        sources: list[Path | Plugin] = [plugin for case in cases for plugin in case.plugins]
+        sources += [folder for case in cases for folder in _fixture_folders(case)]
+        left_out = {path: why for source in sources for path, why in self._listing(source).left_out.items()}
+        for suite in {case.eval_dir for case in cases if case.scaffold_script}:
+            left_out |= {path: why for path, why in self._scaffold_listing.left_out.items() if suite in path.parents}
+        problems = [
+            Problem("warning", f"Runs do not get {os.path.relpath(path, self._suite.root)}: {why.cause}.", fix=why.fix)
+            for path, why in sorted(left_out.items())
+        ]
+        if more := [os.path.relpath(path, self._suite.root) for path in sorted(left_out)[_MOST_WARNINGS:]]:
+            problems[_MOST_WARNINGS:] = [Problem("warning", f"Runs do not get these either: {', '.join(more)}.")]
+        if any(case.scaffold_script for case in cases) and self._scaffold_listing.top != self._fixture_rules.boundary:
+            message = "Scaffold scripts get nothing from outside the target, since the repository is too large to copy."
+            problems.append(Problem("note", message, fix="If one needs a file from there, link to it from the suite."))
+        return problems
+
+    @cached_property
+    def _fixture_rules(self) -> Exclusions:
+        return filesets.fixture_rules(self._suite, self._credentials)
+
+    @cached_property
+    def _scaffold_listing(self) -> Listing:
+        return filesets.scaffold_files(self._suite.root, self._fixture_rules)
+
+    def _listing(self, source: Path | Plugin) -> Listing:
+        if source not in self._listings:
+            if isinstance(source, Plugin):
+                listing = filesets.plugin_files(source, self._credentials, installed=self._suite.installed)
+            else:
+                listing = filesets.fixture_files(source, self._fixture_rules)
+            self._listings[source] = listing
+        return self._listings[source]
+
+    def _set(self, source: Path | Plugin) -> FileSet:
+        if source not in self._sets:
+            overlay = source.overlay if isinstance(source, Plugin) else {}
+            items = {**self._listing(source).items, **overlay}
+            self._sets[source] = FileSet({name: item for name, item in items.items() if item is not None})
+        return self._sets[source]
+
+
+def withheld_file_warnings(suite: Suite, environ: Mapping[str, str]) -> list[Problem]:
+    """The warnings that a run would give about files that its sandboxes do not get. Nothing is copied."""
+    try:
+        return SuiteFiles(suite, Path(os.devnull), Secrets(real_credentials_in(environ))).warnings()
+    except UserError as error:
+        return [Problem("error", str(error))]
+
+
+def _fixture_folders(case: Case) -> list[Path]:
+    has_command = any(grader.type == "command" for grader in case.graders)
+    return [*case.add_dirs, *([case.path] if has_command else [])]
+
+
+def _write_copy(files: FileSet, copy: Path) -> None:
+    made: set[Path] = set()
+
+    def make(folder: Path) -> None:
+        if folder not in made and folder != copy.parent:
+            make(folder.parent)
+            folder.mkdir()
+            # A container's user must be able to read it, whatever the umask.
+            folder.chmod(0o755)
+            made.add(folder)
+
+    make(copy)
+    for name, item in files.files.items():
+        path = copy / name
+        make(path if isinstance(item, Folder) else path.parent)
+        if isinstance(item, Link):
+            path.symlink_to(item.target)
+        elif isinstance(item, str):
+            path.write_text(item, encoding="utf-8")
+            path.chmod(0o755 if item.startswith("#!") else 0o644)
+        elif isinstance(item, Path):
+            with suppress(FileNotFoundError):
+                shutil.copyfile(item, path).chmod(shared_mode(item))

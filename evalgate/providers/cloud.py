@@ -1,0 +1,120 @@
+"""What Bedrock, Vertex AI and Foundry share: a fixed key, or else an identity whose tokens a library renews."""
+
+import re
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from evalgate.errors import UserError
+from evalgate.providers import variables
+from evalgate.providers.base import Provider
+from evalgate.providers.faults import Outage, Transient
+from evalgate.secrets import REDACTED, Secrets, credentials_in
+from evalgate.tasks import in_thread
+from evalgate.text import one_line
+
+T = TypeVar("T")
+# The variable that holds a fixed credential, and the headers that carry it.
+Key = tuple[str, dict[str, str]]
+
+# These choose dearer service tiers, another payer or another operation. Only the operator may set them.
+_OF_THE_CLOUD = ("x-amz", "x-goog-", "x-http-method", "x-method-", "x-ms-", "x-vertex-")
+_JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*")
+
+
+class Identity(ABC):
+    """A login with a cloud's own library. Its methods block, and are called one at a time."""
+
+    # The variable or file that names it. None leaves the library to look around the machine.
+    source: str | None
+    # What it is called then, and what to do if the library finds nothing.
+    fallback: str
+    advice: str
+
+    @abstractmethod
+    def find(self) -> None:
+        """Raises if there is none."""
+
+    @abstractmethod
+    def sign(self, url: str, headers: Mapping[str, str], body: bytes) -> dict[str, str]:
+        """The headers to add."""
+
+    @abstractmethod
+    def is_transient(self, error: Exception) -> bool:
+        """Whether the token service may answer if it is asked again."""
+
+
+class Cloud(Provider):
+    # As in CLAUDE_CODE_USE_BEDROCK.
+    switch: str
+
+    def __init__(self, environ: Mapping[str, str], key: Key | None, identity: Identity) -> None:
+        self._skip_auth = f"CLAUDE_CODE_SKIP_{self.switch}_AUTH"
+        self.behind_gateway = variables.is_on(environ, self._skip_auth)
+        if self.behind_gateway and not key:
+            key = bearer_key(environ, "ANTHROPIC_AUTH_TOKEN") or (self._skip_auth, {})
+        self._identity = None if key else identity
+        self.credential = f"{key[0] if key else identity.source or identity.fallback} ({self.name})"
+        self._headers = (key[1] if key else {}) | variables.custom_headers(environ)
+        self.secrets = variables.secrets_among(self._headers)
+        self._environ = environ
+        self._one_at_a_time = threading.Lock()
+
+    async def check(self, judge_model: str | None) -> None:
+        # A named identity waits for the first live request, so that a fully recorded run loads no cloud library.
+        if self._identity and not self._identity.source:
+            try:
+                await self._off_the_loop(self._identity.find)
+            except Exception as error:
+                raise UserError(
+                    f"There is no credential for {self.name}. {self._identity.advice} ({self._reason(error)})"
+                ) from error
+
+    def claude_environment(self, url: str) -> dict[str, str]:
+        return {
+            f"CLAUDE_CODE_USE_{self.switch}": "1",
+            self._skip_auth: "1",
+            f"ANTHROPIC_{self.switch}_BASE_URL": url,
+        }
+
+    async def authorize(self, url: str, headers: Mapping[str, str], body: bytes) -> dict[str, str]:
+        sent = {name: value for name, value in headers.items() if not name.startswith(_OF_THE_CLOUD)} | self._headers
+        if not (identity := self._identity):
+            return sent
+        try:
+            return sent | await self._off_the_loop(lambda: identity.sign(url, sent, body))
+        except Exception as error:
+            if identity.is_transient(error):
+                raise Transient(f"no token could be had: {self._reason(error)}") from error
+            raise Outage(
+                "auth_failed",
+                f"Authentication failed: {self.credential} gave no token ({self._reason(error)}). {identity.advice}",
+            ) from error
+
+    async def _off_the_loop(self, call: Callable[[], T]) -> T:
+        def in_turn() -> T:
+            with self._one_at_a_time:
+                return call()
+
+        return await in_thread(in_turn)
+
+    def _reason(self, error: Exception) -> str:
+        """A token service may quote the assertion that it refused."""
+        secrets = Secrets(credentials_in(self._environ, self.secrets))
+        return one_line(_JWT.sub(REDACTED, secrets.redact(str(error) or type(error).__name__)), 400)
+
+
+def bearer_key(environ: Mapping[str, str], variable: str) -> Key | None:
+    if not variables.given(environ, variable):
+        return None
+    return variable, variables.bearer(variables.header_value(environ, variable))
+
+
+def require_together(environ: Mapping[str, str], *names: str) -> None:
+    """The libraries pass over half a login in silence, and then use another."""
+    missing = [name for name in names if not variables.given(environ, name)]
+    if missing and (present := variables.given(environ, *names)):
+        raise UserError(
+            f"{present} is set without {' and '.join(missing)}. Set {' and '.join(names)}, or none of them."
+        )

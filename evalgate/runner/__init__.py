@@ -1,1 +1,0 @@
-"""Schedules runs and assembles the result."""
