@@ -1,3 +1,5 @@
+"""`python -m evalgate`."""
+
 import sys
 
 from evalgate.cli.main import main

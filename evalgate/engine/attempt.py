@@ -81,6 +81,7 @@ class RunAttempt:
                 scaffolded = await self._scaffolds.run(job, box, place, commit_time)
                 if recorded_run := recorded(scaffolded):
                     return recorded_run
+            if job.case.scaffold_script or job.variant.project_files:
                 before = await list_files(box)
             try:
                 async with services.gateway.serving(self._session, box.gateway):

@@ -153,7 +153,7 @@ class RunWriter:
             workspace.copy_to(self.folder / trace_path.with_suffix(""))
         return Run(
             status="unscored",
-            turns=turns(trace),
+            turns=_turns(trace),
             duration_seconds=round(facts.seconds),
             started_at=facts.started_at,
             error=hide(facts.error),
@@ -172,13 +172,13 @@ class RunWriter:
             ),
             served_models=facts.models,
             limit_hit=facts.limit_hit,
-            skills_fired=skills_fired(finished.trace, job.case.prompt, job.plugins),
+            skills_fired=_skills_fired(finished.trace, job.case.prompt, job.plugins),
             tool_calls=len(trace.tool_calls),
-            failed_tool_calls=failed_tool_calls(trace),
+            failed_tool_calls=_failed_tool_calls(trace),
             refused_hosts=hide(facts.refused_hosts),
             plugin_faults=[PluginFault(**fault) for fault in hide(facts.plugin_faults)],
-            transcript=transcript(trace, self.allowance),
-            files=created_files(workspace, self.allowance),
+            transcript=_transcript(trace, self.allowance),
+            files=_created_files(workspace, self.allowance),
         )
 
 
@@ -186,7 +186,7 @@ def allowance_per_run(runs: int) -> int:
     return max(_LEAST_PER_RUN, min(_MOST_PER_RUN, _ALLOWANCE // max(1, runs)))
 
 
-def transcript(trace: Trace, allowance: int) -> list[Step]:
+def _transcript(trace: Trace, allowance: int) -> list[Step]:
     blocks = [(event, block) for event, block in trace.blocks() if _text(block)]
     most = allowance // _LEAST_PER_STEP
     omitted = max(0, len(blocks) - most)
@@ -198,7 +198,7 @@ def transcript(trace: Trace, allowance: int) -> list[Step]:
     return steps
 
 
-def created_files(workspace: Workspace, allowance: int) -> list[CreatedFile]:
+def _created_files(workspace: Workspace, allowance: int) -> list[CreatedFile]:
     paths = sorted(workspace.created)[: min(_MOST_FILES, allowance // _LEAST_PER_STEP)]
     limit = allowance // (2 * len(paths) or 1)
     return [
@@ -206,7 +206,7 @@ def created_files(workspace: Workspace, allowance: int) -> list[CreatedFile]:
     ]
 
 
-def skills_fired(trace: Trace, prompt: str, plugins: Sequence[Plugin]) -> list[str]:
+def _skills_fired(trace: Trace, prompt: str, plugins: Sequence[Plugin]) -> list[str]:
     """By a tool call, or by a prompt that is a slash command."""
     inputs = (
         call.input for call in trace.tool_calls if call.name in ("Skill", "Agent") and isinstance(call.input, dict)
@@ -217,11 +217,11 @@ def skills_fired(trace: Trace, prompt: str, plugins: Sequence[Plugin]) -> list[s
     return list(dict.fromkeys(known[name] for name in invoked if name in known))
 
 
-def failed_tool_calls(trace: Trace) -> int:
+def _failed_tool_calls(trace: Trace) -> int:
     return sum(bool(block.get("is_error")) for _, block in trace.blocks())
 
 
-def turns(trace: Trace) -> int:
+def _turns(trace: Trace) -> int:
     if trace.result and isinstance(counted := trace.result.get("num_turns"), int):
         return counted
     return len({str(event["message"].get("id")) for event, _ in trace.blocks() if event.get("type") == "assistant"})

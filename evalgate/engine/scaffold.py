@@ -56,25 +56,27 @@ class CommitTime(NamedTuple):
 def commit_time(job: Job, services: Services) -> CommitTime:
     """The time that the job's recordings were made with, if it can still serve, and otherwise the present."""
     now = services.started_at
-    if not (job.case.scaffold_script and (entry := services.store.get(_key(job)))):
+    if not (job.case.scaffold_script and (entry := services.store.get(_commit_time_key(job)))):
         return CommitTime(now)
     kept = int(entry.value["time"])
     # An edited hook may ask for recent commits and say nothing when it finds none, which no request would show.
-    if entry.value["plugins"] != _plugins(job, services) and _day(kept) != _day(now):
+    if entry.value["plugins"] != _digest_of_plugins(job, services) and _day(kept) != _day(now):
         return CommitTime(now)
     return CommitTime(kept, aged=not 0 <= now - kept <= _STILL_NEW_SECONDS)
 
 
 def keep_commit_time(job: Job, services: Services, seconds: int) -> None:
     if job.may_record:
-        services.store.put(_key(job), Entry({"time": seconds, "plugins": _plugins(job, services)}))
+        services.store.put(
+            _commit_time_key(job), Entry({"time": seconds, "plugins": _digest_of_plugins(job, services)})
+        )
 
 
-def _key(job: Job) -> str:
+def _commit_time_key(job: Job) -> str:
     return digest("commit time", job.replay_scope)
 
 
-def _plugins(job: Job, services: Services) -> str:
+def _digest_of_plugins(job: Job, services: Services) -> str:
     return digest([services.files.plugin(plugin).digest for plugin in job.plugins])
 
 

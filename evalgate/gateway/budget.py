@@ -58,7 +58,7 @@ class Budget:
         # Quotes are worst cases. Without some of the promised 5% to cover them, the end of the cap would go unused.
         self._limit = math.inf if cap is None else (cap + 0.8 * max(0.05 * cap, 0.05)) / shares
         # What cut streams may have cost beyond what was seen of them.
-        self._doubtful = 0.0
+        self._unconfirmed = 0.0
         self._holds: set[Hold] = set()
         self._open: dict[Account, None] = {}
         self._finished_cost = 0.0
@@ -80,14 +80,14 @@ class Budget:
             self._finished_cost += account.spent
         self._changes.announce()
 
-    def charge(self, account: Account, cost: float, doubtful: float = 0) -> None:
+    def charge(self, account: Account, cost: float, unconfirmed: float = 0) -> None:
         account.spent += cost
         self.spent += cost
-        self._doubtful += doubtful
+        self._unconfirmed += unconfirmed
 
     @property
     def left(self) -> float:
-        return self._limit - self.spent - self._doubtful
+        return self._limit - self.spent - self._unconfirmed
 
     def refusal(self) -> Unscored:
         return Unscored("cost_ceiling", f"The cap of ${self.cap:.2f} was reached. Raise max-cost-usd to finish.")
@@ -104,7 +104,7 @@ class Budget:
             guess = self._latest_input_cost * other.max_turns / 2
             expected = self._finished_cost / self._finished if self._finished else guess
             needed += max(1.2 * expected - other.spent, other.spent / 2)
-        return self.spent + self._doubtful + needed <= self.cap
+        return self.spent + self._unconfirmed + needed <= self.cap
 
     async def turn_of(self, account: Account, quote: Quote) -> None:
         self._latest_input_cost = max(self._latest_input_cost / 2, quote.input_cost)
@@ -140,7 +140,7 @@ class Budget:
         """The output tokens that the uncommitted money would buy."""
         if self.cap is None:
             return quote.max_tokens
-        committed = self.spent + self._doubtful + sum(hold.amount for hold in self._holds)
+        committed = self.spent + self._unconfirmed + sum(hold.amount for hold in self._holds)
         free = self._limit - committed - quote.input_cost
         if committed >= self.cap or free < 0:
             return 0

@@ -223,7 +223,7 @@ class Relay:
         meter, account, abandoned = attempt.meter, call.session.account, attempt.abandoned
         if meter.started:
             attempt.cost = self._prices.cost(meter.usage, call.model, meter.model, meter.surcharge)
-        doubtful = 0.0
+        unconfirmed = 0.0
         if meter.exact:
             self._top_tokens_per_second = max(
                 self._top_tokens_per_second, 1.5 * meter.usage.output / max(attempt.seconds, 0.001)
@@ -235,8 +235,8 @@ class Relay:
             unseen = (hold.max_tokens if abandoned and not self._top_tokens_per_second else most) - meter.usage.output
             # Searches and their results are reported only as a reply ends.
             input_is_known = meter.started and not meter.searched
-            doubtful = max(0, unseen) * quote.token_cost + (0 if input_is_known else quote.input_cost)
-        self._budget.charge(account, attempt.cost, doubtful)
+            unconfirmed = max(0, unseen) * quote.token_cost + (0 if input_is_known else quote.input_cost)
+        self._budget.charge(account, attempt.cost, unconfirmed)
         if call.session.for_judge:
             account.judge_spent += attempt.cost
 

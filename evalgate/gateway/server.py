@@ -26,7 +26,8 @@ _HARMLESS_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "memory_", "t
 _LARGEST_REQUEST = 32 * 1024 * 1024
 
 
-def objection(body: Json, granted: Collection[str]) -> str | None:
+def _why_refused(body: Json, granted: Collection[str]) -> str | None:
+    """No request may have the provider act outside the sandbox, or bill outside the price table."""
     for tool in body.get("tools") or ():
         kind = tool.get("type") or "custom"
         if not kind.startswith((*_HARMLESS_TOOLS, *granted)):
@@ -123,7 +124,7 @@ class Gateway:
             return _error(404, "not_found_error", "only the model endpoints are served")
         if not endpoint.model.strip():
             raise ValueError
-        if reason := objection(body, session.server_tools):
+        if reason := _why_refused(body, session.server_tools):
             return _error(400, "invalid_request_error", reason)
         conversation = Conversation(body | {"model": endpoint.model})
         headers, demand = forwardable(request.headers), Demand.of(conversation.body) if endpoint.billed else None

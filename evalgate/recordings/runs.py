@@ -99,10 +99,10 @@ def is_of_another_day(finished: FinishedRun, present: date, prompt: str) -> bool
     An agent that wrote the date was right on that day only. The finding never rests on the run's score.
     """
     days = {date.fromisoformat(day) for day in finished.facts.days} - {present}
-    return any(mentions(text, day, present, prompt) for day in days for text in _written(finished))
+    return any(mentions_day(text, day, present, prompt) for day in days for text in _written(finished))
 
 
-def mentions(text: str, day: date, present: date, prompt: str = "") -> bool:
+def mentions_day(text: str, day: date, present: date, prompt: str = "") -> bool:
     """Whether the text has that day or one near it, or a weekday, month or year that has passed since."""
     text = text.lower()
     near = {day + timedelta(offset) for offset in range(-_DAYS_BEFORE, _DAYS_AFTER + 1)}

@@ -21,7 +21,7 @@ from evalgate.digests import digest
 from evalgate.formats.messages import Json, Usage
 from evalgate.recordings.store import Entry, Store
 
-# For each piece of a request (tools, system, then each message), its incidental values in order.
+# For each piece of a request (tools, system, then each message), its volatile values in order: dates and the like.
 VolatileValues = list[list[str]]
 
 _MARKERS = (b"Today's date is ", b"OS Version: ", b"The current month is ", b"agentId: ")

@@ -56,6 +56,8 @@ class Layout:
 
 @dataclass(frozen=True)
 class Finished:
+    """A command that has ended."""
+
     code: int
     # The end of its error output, and of its standard output too unless that was taken as it came.
     output: str

@@ -1,29 +1,18 @@
-"""A container per run: no root, no capabilities, no network, a read-only image, and limits on all that it can fill.
-
-Brings Claude Code and plugins to the engine, each in a volume that all runs mount read-only.
-
-Each volume has a holder: a container that fills it and then idles. While it runs, nobody can remove the volume. Like
-every sandbox it ends with its channel, and a plugin's volume goes with it, even after `kill -9`. Runs name the holder
-and not the volume, since the engine would answer the name of a missing volume with an empty one.
-"""
+"""A container per run: no root, no capabilities, no network, a read-only image, and limits on all that it can fill."""
 
 import asyncio
-import mmap
-import tarfile
-import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
-from secrets import token_hex
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import docker
 
 from evalgate.digests import digest
 from evalgate.errors import UserError
-from evalgate.sandbox.archive import Archive
+from evalgate.sandbox import volumes
 from evalgate.sandbox.base import GUEST, Sandbox, SandboxUnavailable, boxed
 from evalgate.sandbox.box import Box, Layout, SandboxFailed
 from evalgate.sandbox.capacity import Capacity, engine_capacity
@@ -34,11 +23,6 @@ from evalgate.sandbox.image import Image
 from evalgate.tasks import in_thread, together
 from evalgate.text import one_line
 
-CLAUDE = PurePosixPath("/opt/evalgate/claude")
-CLAUDE_LABEL = "evalgate.claude"
-_KEPT_VERSIONS = 3
-# Whoever finishes first clears away the other uploads: those cut short, and those that are no longer needed.
-_PUBLISH = 'chmod 755 "$1" && sync "$1" && mv "$1" claude; rm -f upload-*; test -x claude'
 T = TypeVar("T")
 
 LABEL = "evalgate.owner"
@@ -51,47 +35,6 @@ _NEEDS = "It needs glibc, bash, git, tar and python3."
 _ABANDONED_SECONDS = 24 * 3600
 # Podman would hand its own proxy to containers, login and all.
 _NO_PROXIES = {case(f"{scheme}_proxy"): "" for scheme in ("http", "https", "ftp") for case in (str.lower, str.upper)}
-
-
-def claude_volume(engine: Engine, key: str) -> str:
-    """The name of the kept volume for this key. The oldest others are removed, unless someone is using them."""
-    name = f"evalgate-claude-{key[:32]}"
-    volumes = engine.api.volumes(filters={"label": CLAUDE_LABEL})["Volumes"] or []
-    if name not in (volume["Name"] for volume in volumes):
-        for volume in sorted(volumes, key=lambda volume: volume["CreatedAt"], reverse=True)[_KEPT_VERSIONS - 1 :]:
-            with suppress(*ENGINE_ERRORS):
-                engine.api.remove_volume(volume["Name"])
-        engine.api.create_volume(name, labels={CLAUDE_LABEL: ""})
-    return name
-
-
-async def upload_claude(holder: Box, executable: Callable[[], Path]) -> None:
-    """Does nothing if the volume has it. It gets its name only once it is whole, so several may upload at once."""
-    run = partial(holder.run, cwd=CLAUDE.parent)
-    if (await run(["sh", "-c", "test -x claude"])).code == 0:
-        return
-    name = f"upload-{token_hex(8)}"
-    with (await in_thread(executable)).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
-        finished = await run(["sh", "-c", 'cat >"$1" || ! rm "$1"', "sh", name], stdin=cast(bytes, content))
-    if finished.code or (finished := await run(["sh", "-c", _PUBLISH, "sh", name])).code:
-        raise SandboxFailed(f"The engine could not store Claude Code: {one_line(finished.output)}.")
-
-
-async def upload_plugin(holder: Box, plugin: Path, into: PurePosixPath) -> None:
-    with closing(await in_thread(partial(_pack, plugin))) as archive:
-        await holder.unpack(archive, into)
-
-
-def _pack(folder: Path) -> Archive:
-    file = tempfile.TemporaryFile()  # noqa: SIM115 - the archive owns it
-    with tarfile.TarFile(fileobj=file, mode="w", format=tarfile.GNU_FORMAT, copybufsize=1 << 20) as archive:
-        archive.add(folder, ".", filter=_readable_by_all)
-    return Archive(file)
-
-
-def _readable_by_all(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    member.mode = 0o755 if member.mode & 0o100 else 0o644
-    return member
 
 
 class ContainerSandbox(Sandbox):
@@ -119,7 +62,7 @@ class ContainerSandbox(Sandbox):
             await self._holder(None)
             async with self.open("probe") as box:
                 tools = await box.run(["bash", "-c", "git --version && tar --version"], cwd=_ROOT)
-                claude = await box.run([str(CLAUDE), "--version"], cwd=_ROOT)
+                claude = await box.run([str(volumes.CLAUDE), "--version"], cwd=_ROOT)
         except (SandboxFailed, OSError) as error:
             advice = f"Check the engine, and the image {self._image.tag}. {_NEEDS}"
             raise SandboxUnavailable(f"Docker cannot run a sandbox here: {error} {advice}") from error
@@ -179,7 +122,7 @@ class ContainerSandbox(Sandbox):
         self._open_runs += 1
         try:
             async with self._container(self._image.tag, host, user=_USER) as (_, pipe):
-                yield Layout(_ROOT, CLAUDE, tuple(map(_plugin_path, plugins))), pipe
+                yield Layout(_ROOT, volumes.CLAUDE, tuple(map(_plugin_path, plugins))), pipe
         finally:
             self._open_runs -= 1
 
@@ -198,15 +141,15 @@ class ContainerSandbox(Sandbox):
 
         def volume() -> str:
             # The holder's image can write to the volume, so one image must not fill it for another.
-            return claude_volume(self._engine, digest(claude.digest(image.architecture), image.base_identity))
+            return volumes.claude_volume(self._engine, digest(claude.digest(image.architecture), image.base_identity))
 
-        mount = docker.types.Mount(str(CLAUDE.parent), await self._call(volume))
+        mount = docker.types.Mount(str(volumes.CLAUDE.parent), await self._call(volume))
         executable = partial(claude.path, image.architecture, self._scratch)
-        return await self._hold(lambda box: upload_claude(box, executable), {"mounts": [mount]})
+        return await self._hold(lambda box: volumes.upload_claude(box, executable), {"mounts": [mount]})
 
     async def _hold_plugin(self, plugin: Path) -> "_Holder":
         path = _plugin_path(plugin)
-        return await self._hold(lambda box: upload_plugin(box, plugin, path), {}, volumes=[str(path)])
+        return await self._hold(lambda box: volumes.upload_plugin(box, plugin, path), {}, volumes=[str(path)])
 
     async def _hold(self, fill: Callable[[Box], Awaitable[None]], host: Mapping[str, Any], **config: Any) -> "_Holder":
         async with AsyncExitStack() as stack:
@@ -214,7 +157,7 @@ class ContainerSandbox(Sandbox):
             starting = self._container(self._image.base, host, user="0:0", network_disabled=True, **config)
             container, pipe = await stack.enter_async_context(starting)
             holder = _Holder(container, pipe)
-            layout = Layout(_ROOT, CLAUDE, ())
+            layout = Layout(_ROOT, volumes.CLAUDE, ())
             await fill(await stack.enter_async_context(boxed(layout, Pipe(holder.read, pipe.write))))
             self._holding.push_async_exit(stack.pop_all())
         return holder

@@ -108,6 +108,8 @@ def oom_kills() -> int:
 
 
 class Stream:
+    """What evalgate has sent on one stream, and how many more frames may be sent to it."""
+
     def __init__(self) -> None:
         # None stands for CLOSE.
         self.incoming: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -115,6 +117,8 @@ class Stream:
 
 
 class Guest:
+    """Reads frames on one thread, runs commands on another, and has two more for each connection."""
+
     def __init__(self) -> None:
         self.commands: queue.SimpleQueue[tuple[int, dict[str, Any]]] = queue.SimpleQueue()
         self.streams: dict[int, Stream] = {}

@@ -27,6 +27,8 @@ _BESIDE_PROGRAMS = ("lib", "libexec", "versions", "pyvenv.cfg")
 
 
 class ProcessSandbox(Sandbox):
+    """Runs each case as child processes, in a temporary folder of its own."""
+
     name = "process"
     contained = False
     identity = f"process {sys.platform}"

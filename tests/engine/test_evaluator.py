@@ -97,6 +97,7 @@ def test_variants_differ_in_model_and_project_files_under_one_cap(with_evaluator
         bare = replace(project, name="bare", model="claude-sonnet-5", project_files={})
         runs = await run(RunRequest(case, project), RunRequest(case, bare))
         assert [(run.score, run.served_models) for run in runs] == [(1, ["claude-haiku-4-5"]), (0, ["claude-sonnet-5"])]
+        assert runs[0].files == []
         later = await run(*(RunRequest(case, bare, repeat) for repeat in range(1, 9)))
         assert "cost_ceiling" in {run.unscored_reason for run in later}
 

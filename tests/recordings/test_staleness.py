@@ -10,7 +10,7 @@ from evalgate.config import Settings
 from evalgate.plan.jobs import Planner, RunRequest
 from evalgate.plan.staging import SuiteFiles
 from evalgate.plan.variants import Variant
-from evalgate.recordings.runs import mentions
+from evalgate.recordings.runs import mentions_day
 from evalgate.secrets import Secrets, real_credentials_in
 from tests.suite.support import Tree
 
@@ -26,18 +26,18 @@ MONDAY, TUESDAY = date(2027, 3, 15), date(2027, 3, 16)
     ],
 )
 def test_a_date_is_found_however_it_is_written(text):
-    assert mentions(text, MONDAY, TUESDAY)
+    assert mentions_day(text, MONDAY, TUESDAY)
 
 
 @pytest.mark.parametrize("text", ["ok", "2020-03-15", "March 15, 2020", "v3.15.27", "© 2027", "Friday", "2027-04-01"])
 def test_other_dates_and_those_of_the_prompt_are_not(text):
-    assert not mentions(text, MONDAY, TUESDAY, prompt="The launch is on April 1.")
+    assert not mentions_day(text, MONDAY, TUESDAY, prompt="The launch is on April 1.")
 
 
 @pytest.mark.parametrize("text", ["© 2026", "December 2026", "2026-12"])
 def test_a_month_or_a_year_counts_once_it_has_passed(text):
-    assert not mentions(text, date(2026, 12, 30), date(2026, 12, 31))
-    assert mentions(text, date(2026, 12, 31), date(2027, 1, 1))
+    assert not mentions_day(text, date(2026, 12, 30), date(2026, 12, 31))
+    assert mentions_day(text, date(2026, 12, 31), date(2027, 1, 1))
 
 
 @pytest.fixture

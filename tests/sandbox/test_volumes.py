@@ -11,7 +11,7 @@ from unittest.mock import Mock
 import docker
 import pytest
 
-from evalgate.sandbox import container as volumes
+from evalgate.sandbox import volumes
 from evalgate.sandbox.base import SandboxUnavailable
 from evalgate.sandbox.box import SandboxFailed
 from evalgate.sandbox.container import LABEL
