@@ -14,15 +14,16 @@ from evalgate.formats.limits import REGEX_CHARACTERS
 _INDEX = re.compile(r"0|[1-9][0-9]{0,9}")
 _LARGEST_INDEX = 2**32 - 2
 _WILDCARD = r"(\.|\[\\s\\S\]|\[\\S\\s\]|\[\^\])\*\??"
-ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
-FLAGS = "dgimsuvy"
+_ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
+_FLAGS = "dgimsuvy"
+_ALL_OPTIONAL = re.compile(r"(?:[^?*+}][?*]\??)*")
 
 _ASTRAL = re.compile("[\U00010000-\U0010ffff]")
 _ESCAPE = re.compile(r"\\(?:u(?P<surrogate>[dD][89a-fA-F][0-9a-fA-F]{2})|(?P<braced>u\{)|.)", re.DOTALL)
 # The engine's strings cannot hold surrogates, so private-use characters stand in for them.
 _STAND_IN_SHIFT = 0xE000 - 0xD800
 
-_HABITS = {
+_HINTS = {
     r"\(\?[imsx]+\)": "JavaScript has no (?i) prefix: give the letters as flags, or write (?i:...)",
     r"\(\?P<": "JavaScript writes a named group as (?<name>...)",
     r"\(\?>|[*+?}]\+": "JavaScript has no atomic groups or possessive quantifiers",
@@ -61,7 +62,7 @@ def _number(value: float) -> str:
     return format(Decimal(repr(value)).normalize(), "f" if 1e-6 <= abs(value) < 1e21 else "e")
 
 
-def for_searching(pattern: str) -> str:
+def _faster_equivalent(pattern: str) -> str:
     if leading := re.match(_WILDCARD, pattern):
         return pattern[leading.end() :]
     # If (?=.*a)(?=.*b) matches anywhere in a line, it matches at the line's start.
@@ -74,7 +75,7 @@ def for_searching(pattern: str) -> str:
 
 def _top_level(pattern: str) -> list[str]:
     """Each outermost group, and each character between them. Nothing if a group holds alternatives of its own."""
-    masked = ESCAPE_OR_CLASS.sub(lambda found: "x" * len(found[0]), pattern)
+    masked = _ESCAPE_OR_CLASS.sub(lambda found: "x" * len(found[0]), pattern)
     items, depth, start = [], 0, 0
     for end, character in enumerate(masked, 1):
         if character == "|" and depth == 1:
@@ -105,7 +106,7 @@ class JsRegex:
     def find(self, text: str) -> int | None:
         """The index in `text` of a match."""
         subject = self._subject(text)
-        regex = self._regex if self._sticky else regress.Regex(for_searching(self._source), self._flags)
+        regex = self._regex if self._sticky else regress.Regex(_faster_equivalent(self._source), self._flags)
         match = regex.find(subject)
         if match is None or (self._sticky and match.range().start):
             return None
@@ -128,14 +129,25 @@ def regex_error(pattern: str, flags: str = "") -> str | None:
     try:
         JsRegex(pattern, flags)
     except ValueError as error:
-        hints = (hint for habit, hint in _HABITS.items() if re.search(habit, pattern))
+        hints = (hint for mistake, hint in _HINTS.items() if re.search(mistake, pattern))
         return "; ".join([str(error).removesuffix("."), *hints][:2])
     return None
 
 
+def matches_everything(pattern: str) -> bool:
+    """Whether some top-level alternative needs no character. Decided on the text, as matching can take for ever."""
+    depth, outline = 0, []
+    for character in _ESCAPE_OR_CLASS.sub("x", pattern):
+        depth -= character == ")"
+        if depth == 0 and character != "(":
+            outline.append(character)
+        depth += character == "("
+    return any(_ALL_OPTIONAL.fullmatch(alternative) for alternative in "".join(outline).split("|"))
+
+
 def quick_matcher(pattern: str, flags: str = "") -> Callable[[str], bool] | None:
     """A search of short texts, for a pattern with too few choices to take long. None for any other."""
-    outline = ESCAPE_OR_CLASS.sub("x", pattern).replace("(?", "(")
+    outline = _ESCAPE_OR_CLASS.sub("x", pattern).replace("(?", "(")
     repeats, choices = (len(re.findall(signs, outline)) for signs in ("[*+{]", "[?(]"))
     if re.search(r"\)[*+{]", outline) or repeats > 4 or choices > 8 or outline.count("|") > 12:
         return None
@@ -147,8 +159,8 @@ def quick_matcher(pattern: str, flags: str = "") -> Callable[[str], bool] | None
 
 
 def _check_flags(flags: str) -> None:
-    if unknown := sorted(set(flags) - set(FLAGS)):
-        raise ValueError(f"{unknown[0]!r} is not a flag; the flags are {', '.join(FLAGS)}")
+    if unknown := sorted(set(flags) - set(_FLAGS)):
+        raise ValueError(f"{unknown[0]!r} is not a flag; the flags are {', '.join(_FLAGS)}")
     if len(set(flags)) < len(flags):
         raise ValueError(f"the flags {flags!r} repeat a letter")
     if "u" in flags and "v" in flags:

@@ -1,1 +1,1 @@
-"""Turns what a run left behind into verdicts."""
+"""The types of grader. base.py says what a type provides, and registry.py lists the types."""

@@ -17,10 +17,10 @@ _SHORTEST_ID = 8
 
 
 def steps(events: Sequence[Event]) -> list[str]:
-    story = _Story(events)
-    lines = [stringify(step) for step in story.thread(None)]
+    conversation = _Conversation(events)
+    lines = [stringify(step) for step in conversation.thread(None)]
     names = _stable_names(events) | {
-        call_id: f"call-{number}" for call_id, number in story.numbers.items() if len(call_id) >= _SHORTEST_ID
+        call_id: f"call-{number}" for call_id, number in conversation.numbers.items() if len(call_id) >= _SHORTEST_ID
     }
     text = "\n".join(lines)
     for unstable in sorted(names, key=len, reverse=True):
@@ -28,8 +28,8 @@ def steps(events: Sequence[Event]) -> list[str]:
     return text.split("\n") if lines else []
 
 
-class _Story:
-    """Tools and subagents finish in any order, so steps are told in the order in which they were asked for."""
+class _Conversation:
+    """Tools and subagents finish in any order, so steps are listed in the order in which they were asked for."""
 
     def __init__(self, events: Sequence[Event]) -> None:
         self.numbers: dict[str, int] = {}
@@ -39,12 +39,12 @@ class _Story:
 
     def thread(self, parent: str | None) -> Iterator[Block]:
         mark = {"subagent_of_call": self.numbers[parent]} if parent else {}
-        for said, heard in _turns(self._threads.pop(parent, [])):
-            for block in said:
+        for reply, responses in _turns(self._threads.pop(parent, [])):
+            for block in reply:
                 yield mark | self._step("assistant", block)
                 if block.get("type") == "tool_use":
                     yield from self.thread(str(block.get("id")))
-            for role, block in sorted(heard, key=self._order):
+            for role, block in sorted(responses, key=self._order):
                 yield mark | self._step(role, block)
 
     def _order(self, entry: tuple[str, Block]) -> tuple[int, int, str]:
@@ -74,7 +74,7 @@ def _turns(events: list[Event]) -> list[tuple[list[Block], list[tuple[str, Block
     for event in events:
         message = event["message"] if isinstance(event.get("message"), dict) else {}
         if event.get("type") != "assistant":
-            turns[-1][1].extend(_heard(event, message))
+            turns[-1][1].extend(_responses(event, message))
             continue
         if message.get("id") is None or message["id"] != reply_id:
             turns.append(([], []))
@@ -83,7 +83,7 @@ def _turns(events: list[Event]) -> list[tuple[list[Block], list[tuple[str, Block
     return turns
 
 
-def _heard(event: Event, message: Block) -> list[tuple[str, Block]]:
+def _responses(event: Event, message: Block) -> list[tuple[str, Block]]:
     if event.get("type") == "user":
         return [("user", block) for block in _blocks(message.get("content"))]
     if event.get("subtype") == "hook_response" and event.get("output"):

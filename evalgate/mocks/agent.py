@@ -20,8 +20,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from evalgate.formats.javascript import stringify
-from evalgate.graders.evidence import Ask
-from evalgate.graders.targets import decode
+from evalgate.graders.evidence import Ask, decode_text
 from evalgate.mocks.inputs import folder_of
 from evalgate.suite.model import Case, MockServer, MockTool
 from evalgate.text import timestamp
@@ -132,7 +131,7 @@ class Replays:
     def _read(self, file: Path, mocks_folder: Path) -> Recording | None:
         try:
             if file.is_file() and file.resolve().is_relative_to(mocks_folder):
-                return Recording.model_validate(orjson.loads(decode(file.read_bytes())))
+                return Recording.model_validate(orjson.loads(decode_text(file.read_bytes())))
             problem = "is not a file inside the mocks folder"
         except (OSError, orjson.JSONDecodeError, ValidationError):
             problem = "is not a recording with an input and an output"

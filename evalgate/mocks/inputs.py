@@ -6,7 +6,7 @@ from typing import Any
 
 from evalgate.formats import regex_pool
 from evalgate.formats.javascript import as_text, stringify
-from evalgate.graders.targets import decode
+from evalgate.graders.evidence import decode_text
 from evalgate.suite.files import real
 from evalgate.suite.mock_files import TYPE_NAMES, as_regex, expect_rules
 from evalgate.suite.model import MockServer, MockTool
@@ -103,6 +103,6 @@ def _fixture(server: MockServer, tool: MockTool, name: str) -> str:
             raise FixtureError(f"there is no fixture {shown}")
         if file.stat().st_size > _FIXTURE_BYTES:
             raise FixtureError(f"the fixture {shown} is larger than {_FIXTURE_BYTES:,} bytes")
-        return decode(file.read_bytes())
+        return decode_text(file.read_bytes())
     except (OSError, ValueError) as error:
         raise FixtureError(f"the fixture {shown} cannot be read") from error

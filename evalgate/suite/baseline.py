@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from evalgate.formats.javascript import quick_matcher
-from evalgate.graders import registry as specs
+from evalgate.graders.registry import Grader, ToolOrderGrader, ToolUsedGrader
 from evalgate.suite.model import Component, MockServer, Plugin, tool_prefix
 
 _NAME_KEYS = {"Skill": "skill", "Agent": "subagent_type"}
@@ -43,21 +43,19 @@ def plugin_parts_named(tool: str, input_match: str | None, plugins: tuple[Plugin
     return named if named or tool == "Skill" or re.search("subagent_type|:", input_match) else None
 
 
-def is_with_only(grader: specs.Grader, mocks: Sequence[MockServer]) -> bool:
+def is_with_only(grader: Grader, mocks: Sequence[MockServer]) -> bool:
     """Whether the suite format leaves it out of the scores of a case with two arms."""
     if grader.arm:
         return grader.arm == "with-only"
-    return (isinstance(grader, specs.ToolUsedGrader) and grader.tool == "Skill") or _reads_plugin_mocks(grader, mocks)
+    return (isinstance(grader, ToolUsedGrader) and grader.tool == "Skill") or _reads_plugin_mocks(grader, mocks)
 
 
-def _reads_plugin_mocks(grader: specs.Grader, mocks: Sequence[MockServer]) -> bool:
+def _reads_plugin_mocks(grader: Grader, mocks: Sequence[MockServer]) -> bool:
     """Whether it grades `mock_calls`, and a run without the plugin has no mock."""
-    return specs.target_of(grader) == "mock_calls" and bool(mocks) and all(server.plugin for server in mocks)
+    return grader.graded_target == "mock_calls" and bool(mocks) and all(server.plugin for server in mocks)
 
 
-def known_score(
-    graders: Sequence[specs.Grader], plugins: tuple[Plugin, ...], mocks: Sequence[MockServer]
-) -> float | None:
+def known_score(graders: Sequence[Grader], plugins: tuple[Plugin, ...], mocks: Sequence[MockServer]) -> float | None:
     """The score without the plugin, if the graders alone decide it."""
     passed = 0.0
     for grader in graders:
@@ -68,13 +66,13 @@ def known_score(
     return passed / sum(grader.weight for grader in graders) if graders else None
 
 
-def known_verdict(grader: specs.Grader, plugins: tuple[Plugin, ...], mocks: Sequence[MockServer]) -> bool | None:
+def known_verdict(grader: Grader, plugins: tuple[Plugin, ...], mocks: Sequence[MockServer]) -> bool | None:
     """Whether it passes without the plugin. None if that depends on what the agent does."""
-    if isinstance(grader, specs.ToolUsedGrader):
+    if isinstance(grader, ToolUsedGrader):
         any_skill = grader.tool == "Skill" and grader.arm != "both"
         if any_skill or _is_the_plugins(grader.tool, grader.input_match, plugins):
             return grader.min == 0
-    if isinstance(grader, specs.ToolOrderGrader) and any(
+    if isinstance(grader, ToolOrderGrader) and any(
         _is_the_plugins(side.tool, side.input_match, plugins) for side in grader.sides()
     ):
         return False

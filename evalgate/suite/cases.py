@@ -8,12 +8,13 @@ from typing import Literal
 
 from evalgate.config import Settings
 from evalgate.errors import UnusableFile
-from evalgate.graders.registry import Grader, ToolUsedGrader, calls_a_judge, target_of
+from evalgate.graders.base import unwritten_text_problems
+from evalgate.graders.registry import Grader, ToolUsedGrader
 from evalgate.suite import baseline, discovery, layout
 from evalgate.suite.definition import ENV_NAME, Definition
 from evalgate.suite.files import locate, real
 from evalgate.suite.grader_files import Declared, read_graders
-from evalgate.suite.lint import check_against_plugins, check_created_files, check_grader, check_history, check_text
+from evalgate.suite.lint import check_against_plugins, check_created_files, check_grader, check_history
 from evalgate.suite.mock_files import Mocks
 from evalgate.suite.model import Case, MockServer, Plugin, Rules
 from evalgate.suite.plugins import Plugins, load_together
@@ -130,7 +131,7 @@ class CaseBuilder:
         off = self.settings.mocks == "off"
         mocks = () if off else self.mocks.load(definition.folder.mock_layers, plugins)
         for declared in graders:
-            if mocks == () and target_of(declared.grader) == "mock_calls":
+            if mocks == () and declared.grader.graded_target == "mock_calls":
                 report = definition.problems.warning if off else definition.problems.error
                 fix = "Run without `--mocks off`." if off else "Add mocks/<server>/<tool>.md, or grade the `trace`."
                 report(declared.at(), "This grader can never pass: it reads `mock_calls`, and no mock is active.", fix)
@@ -179,7 +180,7 @@ class CaseBuilder:
         mocks: tuple[MockServer, ...],
     ) -> Rules:
         """A baseline whose score the graders alone decide is not run: its Δ would measure nothing."""
-        running = [one.grader for one in graders if not (self.settings.free_only and calls_a_judge(one.grader))]
+        running = [one.grader for one in graders if not (self.settings.free_only and one.grader.calls_a_judge)]
         known = baseline.known_score(running, plugins, mocks)
         if known is None:
             _note_built_in_delta(graders, plugins, mocks, definition.problems)
@@ -209,7 +210,8 @@ def _is_fixture(written: str, case: Path) -> bool:
 def _check_options(definition: Definition) -> None:
     problems = definition.problems
     if not definition.unparsed:
-        check_text(definition.prompt, "prompt", definition.at("prompt"), problems)
+        for problem in unwritten_text_problems("prompt", definition.prompt, "prompt"):
+            problems.add(definition.at("prompt"), problem)
     if re.search("[\ud800-\udfff]", str(definition.folder.shown)):
         problems.error(Place(definition.file), "The case's path is not UTF-8.", "Rename the folder.")
     options = definition.options

@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from evalgate.errors import UnusableFile
-from evalgate.graders.registry import Grader, Spec
+from evalgate.graders.base import Spec
+from evalgate.graders.registry import Grader
 from evalgate.suite import layout
 from evalgate.suite.discovery import CaseFolder
 from evalgate.suite.documents import Document, parse_markdown, parse_yaml, validate
@@ -66,7 +67,10 @@ class CaseYaml(Identity):
 class CaseSchema(CaseYaml):
     """A case of an eval suite: case.yaml."""
 
-    model_config = ConfigDict(title="case.yaml", json_schema_extra={"required": ["schema_version", "name"]})
+    # Only `evalgate schema` uses this model, so it is built on demand. The docstring is the schema's description.
+    model_config = ConfigDict(
+        title="case.yaml", json_schema_extra={"required": ["schema_version", "name"]}, defer_build=True
+    )
 
     graders: list[Grader] = Field(default=[], description="Those in graders/*.md come after these.")
 

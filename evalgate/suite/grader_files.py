@@ -15,13 +15,6 @@ from evalgate.suite.files import entries_of, follow, is_folder, read_text
 from evalgate.suite.problems import Place, Problems, did_you_mean, listed
 from evalgate.text import quoted
 
-_BODY_KEYS = {"regex": "pattern", "llm": "criteria", "baseline": "criteria", "command": "run"}
-_ADVICE = {
-    "llm": {"target": "An `llm` grader calls it `focus`."},
-    "regex": {"focus": "A `regex` grader calls it `target`."},
-    "baseline": dict.fromkeys(["focus", "target"], "Remove it: a `baseline` grader always sees the trace."),
-}
-
 
 @dataclass(frozen=True)
 class Declared:
@@ -101,21 +94,23 @@ def _read(document: Document, keys: Keys, problems: Problems) -> Declared | None
         fix = f"Set `type` to one of {listed(GRADER_TYPES)}."
         problems.error(document.at(*keys, "type"), message if kind else "The grader has no `type`.", fix)
         return None
-    if document.body and kind in _BODY_KEYS:
-        _take_body(document, _BODY_KEYS[kind], problems)
-    if kind == "command" and "timeout" in data and "timeout_seconds" not in data:
-        document.rename(keys, "timeout", "timeout_seconds")
+    spec = GRADER_TYPES[kind]
+    if document.body and spec.body_key:
+        _take_body(document, spec.body_key, problems, is_rubric=spec.calls_a_judge)
+    for alias, key in spec.key_aliases.items():
+        if alias in data and key not in data:
+            document.rename(keys, alias, key)
     for key in data.keys() & {"file", "line"}:
         problems.error(document.at(*keys, key), f"{quoted(key)} is not a key here.", "Remove it.")
     data.update(file=place.file, line=place.line)
-    grader = validate(GRADER_TYPES[kind], document, problems, keys, advice=_ADVICE.get(kind))
+    grader = validate(spec, document, problems, keys, advice=spec.key_advice)
     return Declared(cast(Grader, grader), document, keys) if grader else None
 
 
-def _take_body(document: Document, key: str, problems: Problems) -> None:
+def _take_body(document: Document, key: str, problems: Problems, *, is_rubric: bool) -> None:
     if document.data.get(key) is None:
         document.data[key] = document.body.strip()
         document.parsed.lines[key,] = document.body_line
     else:
-        report = problems.warning if key == "criteria" else problems.note
+        report = problems.warning if is_rubric else problems.note
         report(document.at_body(), f"The body is not used, because {quoted(key)} is set.", "Keep only one of them.")

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from evalgate.config import Settings
-from evalgate.graders.registry import calls_a_judge
 from evalgate.suite.cases import CaseBuilder
 from evalgate.suite.definition import Definition, read_definition
 from evalgate.suite.discovery import find_cases
@@ -45,7 +44,7 @@ def note_unpinned_models(cases: Sequence[Case], settings: Settings, problems: Pr
     if unpinned := sum(not _is_pinned(case.model) for case in cases):
         message = f"The model is not pinned for {count(unpinned, 'case')}, {risk}"
         problems.note(Place(), message, "Pass a full model ID as --model.")
-    judged = any(calls_a_judge(grader) for case in cases for grader in case.graders)
+    judged = any(case.has_judge for case in cases)
     if judged and not settings.free_only and not _is_pinned(settings.judge_model):
         message = f"The judge {quoted(settings.judge_model)} is an alias, {risk}"
         problems.note(Place(), message, "Pass a full model ID as --judge-model.")

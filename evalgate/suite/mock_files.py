@@ -11,10 +11,10 @@ from pydantic import Field
 
 from evalgate.errors import UnusableFile
 from evalgate.formats.javascript import regex_error
-from evalgate.graders.registry import Spec
+from evalgate.graders.base import Spec
+from evalgate.graders.regex import regex_length_problem
 from evalgate.suite.documents import Document, parse_markdown, validate
 from evalgate.suite.files import Entries, entries_of, follow, is_folder, read_json_object, read_text
-from evalgate.suite.lint import regex_fits
 from evalgate.suite.model import MockServer, MockTool, Plugin, as_in_tool_names
 from evalgate.suite.problems import Place, Problems, did_you_mean
 from evalgate.text import quoted
@@ -180,7 +180,9 @@ def _tools_of(document: Document, problems: Problems) -> list[MockTool]:
 
 def _check_mock(spec: MockFile, document: Document, problems: Problems) -> None:
     regexes = filter(None, (as_regex(rule) for _, rule in expect_rules(spec.expect)))
-    if all(regex_fits(pattern, document.at("expect"), problems) for pattern, _ in regexes):
+    if too_long := next(filter(None, (regex_length_problem("expect", pattern) for pattern, _ in regexes)), None):
+        problems.add(document.at("expect"), too_long)
+    else:
         for error in expect_errors(spec.expect):
             problems.error(document.at("expect"), f"{error}.", "Correct the rule.")
     if spec.type == "agent" and not document.body:

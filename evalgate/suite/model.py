@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from evalgate.graders.registry import Grader, calls_a_judge
+from evalgate.graders.registry import Grader
 from evalgate.text import inert
 
 
@@ -191,7 +191,7 @@ class Case:
 
     @property
     def has_judge(self) -> bool:
-        return any(map(calls_a_judge, self.graders))
+        return any(grader.calls_a_judge for grader in self.graders)
 
     @property
     def has_agent_mock(self) -> bool:

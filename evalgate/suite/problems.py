@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalgate.errors import UnusableFile
+from evalgate.graders.base import KeyProblem
 from evalgate.suite.model import Problem
 from evalgate.text import quoted
 
@@ -26,6 +27,9 @@ class Problems:
         for problem in problems:
             self.found.append(problem)
             self.errors += problem.severity == "error"
+
+    def add(self, place: Place, problem: KeyProblem) -> None:
+        self.extend([Problem(problem.severity, problem.message, *place, problem.fix)])
 
     def error(self, place: Place, message: str, fix: str) -> None:
         self.extend([Problem("error", message, *place, fix)])

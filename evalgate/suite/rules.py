@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, WithJsonSchema
 
 from evalgate.config import OPTIONS, Settings, dashed
 from evalgate.errors import UnusableFile, UserError
-from evalgate.graders.registry import Spec
+from evalgate.graders.base import Spec
 from evalgate.suite import discovery, layout
 from evalgate.suite.definition import Definition
 from evalgate.suite.documents import Document, parse_yaml, validate
@@ -42,7 +42,8 @@ class Rule(Gates):
 class RulesFile(Gates):
     """Gates for a suite's cases. Those at the top level hold for every case."""
 
-    model_config = ConfigDict(title=layout.RULES_FILE)
+    # This docstring is the published schema's description.
+    model_config = ConfigDict(title=layout.RULES_FILE, json_schema_extra=None)
 
     rules: list[Rule] = Field(default=[], description="Applied in order. A later rule wins, key by key.")
 

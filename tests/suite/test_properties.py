@@ -7,11 +7,10 @@ import regress
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalgate.formats.javascript import regex_error
+from evalgate.formats.javascript import matches_everything, regex_error
 from evalgate.formats.yaml12 import parse
 from evalgate.graders.registry import GRADER_TYPES
 from evalgate.suite.definition import CaseYaml, Context, Execution, PromptFrontmatter
-from evalgate.suite.lint import matches_everything
 from evalgate.suite.mock_files import MockFile
 from evalgate.suite.rules import Rule, RulesFile
 from evalgate.suite.selection import shard_of
