@@ -8,6 +8,7 @@ from evalgate.action.plan import CLAUDE_VARIABLE, DEFAULTS, INPUTS_VARIABLE, Inp
 from evalgate.config import OPTIONS, Settings, dashed, parse_text
 from evalgate.errors import UserError
 from evalgate.github.context import Context
+from evalgate.providers.registry import registrations
 
 CREDENTIALS = {
     "anthropic-api-key": "ANTHROPIC_API_KEY",
@@ -16,18 +17,6 @@ CREDENTIALS = {
     "claude-code-oauth-token": "CLAUDE_CODE_OAUTH_TOKEN",
     "github-token": "GITHUB_TOKEN",
 }
-
-_SECRETS = (
-    "ANTHROPIC_API_KEY",
-    "ANTHROPIC_AUTH_TOKEN",
-    "ANTHROPIC_FOUNDRY_API_KEY",
-    "ANTHROPIC_FOUNDRY_AUTH_TOKEN",
-    "AWS_ACCESS_KEY_ID",
-    "AWS_BEARER_TOKEN_BEDROCK",
-    "AZURE_CLIENT_SECRET",
-    "CLAUDE_CODE_OAUTH_TOKEN",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-)
 
 
 def run_environment(inputs: Inputs, environ: Mapping[str, str]) -> dict[str, str]:
@@ -38,7 +27,8 @@ def run_environment(inputs: Inputs, environ: Mapping[str, str]) -> dict[str, str
 
 def is_keyless(context: Context, environ: Mapping[str, str]) -> bool:
     """GitHub withheld the key. A key that is missing anywhere else is a mistake, and fails the run."""
-    return context.secrets_withheld and not any(environ.get(name) for name in _SECRETS)
+    credentials = (name for provider in registrations() for name in provider.credentials)
+    return context.secrets_withheld and not any(map(environ.get, credentials))
 
 
 def read_settings(inputs: Inputs, plan: Plan, context: Context, environ: Mapping[str, str]) -> Settings:

@@ -7,13 +7,15 @@ from pathlib import Path
 from evalgate.errors import UserError
 from evalgate.reports.registry import FORMATS, render
 
-_FORMAT_OF_SUFFIX = {".html": "html", ".htm": "html", ".xml": "junit", ".md": "summary"}
+_FORMAT_OF_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="A result of evalgate or of `claude plugin eval`.")
     parser.add_argument(
-        "--format", choices=FORMATS, help="By default it follows the output's ending (.html, .xml, .md), or is table."
+        "--format",
+        choices=FORMATS,
+        help=f"By default it follows the output's ending ({', '.join(_FORMAT_OF_SUFFIX)}), or is table.",
     )
     parser.add_argument("-o", "--output", type=Path, metavar="PATH", help="Write here in place of stdout.")
 

@@ -111,14 +111,14 @@ class AwsIdentity(Identity):
 
 
 class Bedrock(Cloud):
-    name = "bedrock"
-    switch = "BEDROCK"
     price_list = "aws"
     model_advice = f"AWS_REGION and {_PREFIX} decide which inference profile an alias means"
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
+    def __init__(self, name: str, environ: Mapping[str, str]) -> None:
         self._region = aws_region(environ)
-        super().__init__(environ, bearer_key(environ, "AWS_BEARER_TOKEN_BEDROCK"), AwsIdentity(environ, self._region))
+        super().__init__(
+            name, environ, bearer_key(environ, "AWS_BEARER_TOKEN_BEDROCK"), AwsIdentity(environ, self._region)
+        )
         own = f"https://bedrock-runtime.{self._region}.amazonaws.com"
         self.base_url = variables.base_url(environ, "ANTHROPIC_BEDROCK_BASE_URL") or own
 

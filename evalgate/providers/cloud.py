@@ -10,6 +10,7 @@ from evalgate.errors import UserError
 from evalgate.providers import variables
 from evalgate.providers.base import Provider
 from evalgate.providers.faults import Outage, Transient
+from evalgate.providers.registry import switch_variable
 from evalgate.secrets import REDACTED, Secrets, credentials_in
 from evalgate.tasks import in_thread
 from evalgate.text import one_line
@@ -46,11 +47,9 @@ class Identity(ABC):
 
 
 class Cloud(Provider):
-    # As in CLAUDE_CODE_USE_BEDROCK.
-    switch: str
-
-    def __init__(self, environ: Mapping[str, str], key: Key | None, identity: Identity) -> None:
-        self._skip_auth = f"CLAUDE_CODE_SKIP_{self.switch}_AUTH"
+    def __init__(self, name: str, environ: Mapping[str, str], key: Key | None, identity: Identity) -> None:
+        self.name = name
+        self._skip_auth = f"CLAUDE_CODE_SKIP_{name.upper()}_AUTH"
         self.behind_gateway = variables.is_on(environ, self._skip_auth)
         if self.behind_gateway and not key:
             key = bearer_key(environ, "ANTHROPIC_AUTH_TOKEN") or (self._skip_auth, {})
@@ -73,9 +72,9 @@ class Cloud(Provider):
 
     def claude_environment(self, url: str) -> dict[str, str]:
         return {
-            f"CLAUDE_CODE_USE_{self.switch}": "1",
+            switch_variable(self.name): "1",
             self._skip_auth: "1",
-            f"ANTHROPIC_{self.switch}_BASE_URL": url,
+            f"ANTHROPIC_{self.name.upper()}_BASE_URL": url,
         }
 
     async def authorize(self, url: str, headers: Mapping[str, str], body: bytes) -> dict[str, str]:

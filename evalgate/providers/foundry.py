@@ -82,14 +82,12 @@ class AzureIdentity(Identity):
 
 
 class Foundry(Cloud):
-    name = "foundry"
-    switch = "FOUNDRY"
     model_advice = "the resource needs a deployment of that name"
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
+    def __init__(self, name: str, environ: Mapping[str, str]) -> None:
         self.base_url = variables.base_url(environ, _URL) or _own_url(environ)
         key = bearer_key(environ, "ANTHROPIC_FOUNDRY_AUTH_TOKEN") or _api_key(environ)
-        super().__init__(environ, key, AzureIdentity(environ))
+        super().__init__(name, environ, key, AzureIdentity(environ))
 
 
 def _own_url(environ: Mapping[str, str]) -> str:

@@ -85,13 +85,11 @@ class GoogleIdentity(Identity):
 
 
 class Vertex(Cloud):
-    name = "vertex"
-    switch = "VERTEX"
     model_advice = "enable it in Model Garden, and set CLOUD_ML_REGION to a region that has it, such as global"
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
+    def __init__(self, name: str, environ: Mapping[str, str]) -> None:
         identity = GoogleIdentity(environ)
-        super().__init__(environ, None, identity)
+        super().__init__(name, environ, None, identity)
         self.secrets += identity.secrets
         self._gateway = variables.base_url(environ, "ANTHROPIC_VERTEX_BASE_URL")
         self.base_url = self._gateway or _own_url("global")

@@ -5,7 +5,7 @@ from itertools import chain
 
 from evalgate.reports import overview
 from evalgate.reports.cases import explanation, grader_misses, worst_first
-from evalgate.reports.links import repository_path
+from evalgate.reports.links import Links, repository_path
 from evalgate.reports.problems import summarize_faults
 from evalgate.reports.workflow_commands import command
 from evalgate.results.document import CaseResult, ProblemInfo, ResultDocument, SuiteInfo
@@ -23,7 +23,7 @@ class Annotation:
     line: int | None = None
 
 
-def render_annotations(document: ResultDocument) -> str:
+def render_annotations(document: ResultDocument, links: Links) -> str:
     failed = [case for case in worst_first(document.cases) if _needs_its_own(case)]
     faults = summarize_faults(document)
     gates = [Annotation("Hook could not start", fault.text) for fault in faults if fault.fails_a_case]

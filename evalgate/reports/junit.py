@@ -7,7 +7,7 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from evalgate.reports import cases, figures, overview
 from evalgate.reports.cases import explanation
-from evalgate.reports.links import repository_path, reproduce_command
+from evalgate.reports.links import Links, repository_path, reproduce_command
 from evalgate.reports.problems import FaultSummary, problem_lines, summarize_faults
 from evalgate.results.document import CaseResult, ResultDocument
 from evalgate.results.scores import case_runs
@@ -17,7 +17,7 @@ from evalgate.text import inert, one_line
 _NOT_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 
 
-def render_junit(document: ResultDocument) -> str:
+def render_junit(document: ResultDocument, links: Links) -> str:
     name = one_line(overview.title(document) or "evalgate")
     suite = TestSuite(name)
     if document.started_at:

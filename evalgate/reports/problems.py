@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,6 +37,12 @@ def problem_lines(problem: ProblemInfo, folder: str) -> str:
         # A fix may hold a few lines of YAML to paste.
         lines.append("  fix: " + problem.fix.strip().replace("\n", "\n       "))
     return inert("\n".join(lines))
+
+
+def without_warnings(document: ResultDocument, shown: Collection[ProblemInfo]) -> ResultDocument:
+    """A copy for a reader who has already been shown these problems. Errors stay, since the verdict counts them."""
+    left = [problem for problem in document.problems if problem.severity != "warning" or problem not in shown]
+    return document.model_copy(update={"problems": left})
 
 
 @dataclass

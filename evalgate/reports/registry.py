@@ -1,38 +1,36 @@
-"""Renders a result document in any format. Each format's libraries load only when it is asked for."""
+"""Lists the report formats, and renders a result document in any of them."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from pkgutil import resolve_name
 
 from evalgate.errors import UserError
 from evalgate.reports.links import Links
-
-if TYPE_CHECKING:
-    from evalgate.results.document import ResultDocument
-
-FORMATS = ("table", "comment", "summary", "html", "junit", "annotations")
+from evalgate.results.document import ResultDocument
 
 
-def render(document: "ResultDocument", format: str, links: Links | None = None) -> str:
+@dataclass(frozen=True)
+class Format:
+    """A report format. Its function is given by name, so that its libraries load only when it is asked for."""
+
+    # As "module:function" in this package. The function takes a ResultDocument and Links, and returns the text.
+    function: str
+    # The file name endings for which `evalgate report --output` chooses this format.
+    suffixes: tuple[str, ...] = ()
+
+
+FORMATS = {
+    "table": Format("table:render_table"),
+    "comment": Format("markdown:render_comment"),
+    "summary": Format("markdown:render_summary", suffixes=(".md",)),
+    "html": Format("page:render_page", suffixes=(".html", ".htm")),
+    "junit": Format("junit:render_junit", suffixes=(".xml",)),
+    "annotations": Format("annotations:render_annotations"),
+}
+
+
+def render(document: ResultDocument, format: str, links: Links | None = None) -> str:
     """The report, which ends with a newline unless it is empty."""
-    links = links or Links()
-    match format:
-        case "table":
-            from evalgate.reports.table import render_table
-
-            return render_table(document)
-        case "comment" | "summary":
-            from evalgate.reports.markdown import render_comment, render_summary
-
-            return (render_comment if format == "comment" else render_summary)(document, links)
-        case "html":
-            from evalgate.reports.page import render_page
-
-            return render_page(document, links)
-        case "junit":
-            from evalgate.reports.junit import render_junit
-
-            return render_junit(document)
-        case "annotations":
-            from evalgate.reports.annotations import render_annotations
-
-            return render_annotations(document)
-    raise UserError(f"There is no report format {format!r}. Give one of {', '.join(FORMATS)}.")
+    if format not in FORMATS:
+        raise UserError(f"There is no report format {format!r}. Give one of {', '.join(FORMATS)}.")
+    report: str = resolve_name(f"evalgate.reports.{FORMATS[format].function}")(document, links or Links())
+    return report

@@ -4,6 +4,7 @@ from rich.cells import cell_len
 
 from evalgate.reports import cases, figures, overview
 from evalgate.reports.cases import chief_reason
+from evalgate.reports.links import Links
 from evalgate.reports.problems import problem_lines, summarize_faults
 from evalgate.results.document import CaseResult, ResultDocument
 from evalgate.results.scores import case_runs
@@ -14,7 +15,7 @@ _LONGEST_REASON = 80
 _LONGEST_LINE = 600
 
 
-def render_table(document: ResultDocument) -> str:
+def render_table(document: ResultDocument, links: Links) -> str:
     sections = [
         _rows(document),
         _verdict(document),

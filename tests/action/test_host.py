@@ -175,7 +175,7 @@ def test_files_from_elsewhere_reach_a_container_whose_engine_sees_only_the_share
 def test_a_token_that_is_replaced_during_the_run_is_copied_again(runner, tmp_path):
     token = tmp_path / "token"
     token.write_text("first")
-    with passthrough.handing_over(runner.temp, [runner.temp]) as files:
+    with passthrough.sharing_files(runner.temp, [runner.temp]) as files:
         copy = files.to_read(token)
         token.write_text("second")
         files.refresh()

@@ -4,7 +4,7 @@ import json
 
 from aiohttp import web
 
-from evalgate.action.host.passthrough import signed_in_application
+from evalgate.action.host.passthrough import azure_login_variables
 from evalgate.scripted import Fault
 from evalgate.scripted.script import Failed
 from tests.providers.standin import JOB_TOKEN, StandIn
@@ -30,7 +30,7 @@ class Foundry(StandIn):
             "user": {"name": CLIENT, "type": "servicePrincipal"},
         }
         (self.folder / "azureProfile.json").write_text(json.dumps({"subscriptions": [account]}), "utf-8-sig")
-        return signed_in_application({"AZURE_CONFIG_DIR": str(self.folder)}) | {
+        return azure_login_variables({"AZURE_CONFIG_DIR": str(self.folder)}) | {
             "ACTIONS_ID_TOKEN_REQUEST_URL": f"{self.secure_url}/oidc?api-version=2.0",
             "ACTIONS_ID_TOKEN_REQUEST_TOKEN": JOB_TOKEN,
             "AZURE_AUTHORITY_HOST": self.secure_url,

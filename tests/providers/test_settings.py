@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from evalgate.action.host.passthrough import signed_in_application
+from evalgate.action.host.passthrough import azure_login_variables
 from evalgate.errors import UserError
 from evalgate.formats.messages import Meter, Usage
 from evalgate.gateway.prices import Prices
@@ -152,10 +152,10 @@ def test_an_aws_stream_is_metered_however_it_is_cut():
 
 
 def test_a_persons_azure_login_or_none_names_no_application(tmp_path):
-    assert signed_in_application({"HOME": str(tmp_path)}) == {}
+    assert azure_login_variables({"HOME": str(tmp_path)}) == {}
     account = '{"isDefault": true, "tenantId": "t", "user": {"name": "me@example.com", "type": "user"}}'
     (tmp_path / "azureProfile.json").write_text(f'{{"subscriptions": [{account}]}}')
-    assert signed_in_application({"AZURE_CONFIG_DIR": str(tmp_path)}) == {}
+    assert azure_login_variables({"AZURE_CONFIG_DIR": str(tmp_path)}) == {}
 
 
 @pytest.mark.parametrize(

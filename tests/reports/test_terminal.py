@@ -5,7 +5,7 @@ import pytest
 from rich.cells import cell_len
 
 from evalgate.reports import figures
-from evalgate.reports.problems import render_problems
+from evalgate.reports.problems import render_problems, without_warnings
 from evalgate.reports.registry import render
 from evalgate.results.document import GraderResult, ProblemInfo
 from tests.reports.documents import HOSTILE, case, document, run, with_every_string
@@ -91,3 +91,12 @@ def test_problems_read_like_a_compilers(tmp_path, monkeypatch):
     ]
     assert render_problems(problems[1:2], tmp_path) == "evals/a: warning: No grader."
     assert render_problems(problems[1:2], Path("/elsewhere")) == "/elsewhere/evals/a: warning: No grader."
+
+
+def test_a_table_can_leave_out_the_warnings_that_were_shown_before_it():
+    made = document(case("a"))
+    kinds = [("warning", "Shown early."), ("error", "Broken."), ("warning", "Found late.")]
+    made.problems = [ProblemInfo(severity=severity, message=message) for severity, message in kinds]
+    shorter = render(without_warnings(made, made.problems[:2]), "table")
+    assert [message in shorter for _, message in kinds] == [False, True, True]
+    assert "Shown early." in render(made, "table")

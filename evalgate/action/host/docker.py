@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 
-from evalgate.action.host.passthrough import PROXY_VARIABLES, Handover, handing_over, passthrough
+from evalgate.action.host.passthrough import PROXY_VARIABLES, SharedFiles, container_variables, sharing_files
 from evalgate.action.plan import Deadline, Plan
 from evalgate.errors import Unscored, UserError
 from evalgate.proxies import company_certificates
@@ -117,8 +117,8 @@ def run_container(image: str, step: str, plan: Plan, environ: Mapping[str, str],
     # Results and the plugin have the same paths inside and outside.
     shared = [Path(environ["GITHUB_WORKSPACE"]), Path(environ["RUNNER_TEMP"])]
     address = engine_address(environ)
-    with handing_over(plan.scratch, shared) as files:
-        variables = passthrough(environ, files)
+    with sharing_files(plan.scratch, shared) as files:
+        variables = container_variables(environ, files)
         if not address.startswith("unix://"):
             variables |= _remote_engine(address, environ, files)
         options = [
@@ -150,7 +150,7 @@ def remove_container(plan: Plan, environ: Mapping[str, str]) -> None:
         docker(environ, "rm", "--force", _name(plan))
 
 
-def _wait(client: "subprocess.Popen[bytes]", files: Handover, seconds: float) -> int:
+def _wait(client: "subprocess.Popen[bytes]", files: SharedFiles, seconds: float) -> int:
     end = monotonic() + seconds
     while end - monotonic() > _REFRESH_SECONDS:
         with suppress(subprocess.TimeoutExpired):
@@ -163,7 +163,7 @@ def _name(plan: Plan) -> str:
     return "evalgate-action-" + hashlib.sha256(f"{socket.gethostname()}{plan.folder}".encode()).hexdigest()[:16]
 
 
-def _remote_engine(address: str, environ: Mapping[str, str], files: Handover) -> dict[str, str]:
+def _remote_engine(address: str, environ: Mapping[str, str], files: SharedFiles) -> dict[str, str]:
     """The variables that lead the container to an engine on TCP."""
     variables = {"DOCKER_HOST": address, "DOCKER_TLS_VERIFY": environ.get("DOCKER_TLS_VERIFY", "")}
     if certificates := environ.get("DOCKER_CERT_PATH"):

@@ -17,47 +17,57 @@ from evalgate.action.plan import (
     START_VARIABLE,
 )
 from evalgate.config import MODEL_VARIABLES
+from evalgate.providers.registry import CLOUDS, registrations, switch_variable
 
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 PROXY_VARIABLES = (*_PROXIES, *(name.lower() for name in _PROXIES))
 
-_PREFIXES = (
-    *("ANTHROPIC_", "CLAUDE_CODE_CLIENT_", "CLAUDE_CODE_SKIP_", "CLAUDE_CODE_USE_"),
-    *("AWS_", "AZURE_", "GOOGLE_", "VERTEX_REGION_", "EVAL_"),
-)
-# Only Foundry's sign-in needs the job's OIDC token.
-_OIDC_PREFIX = "ACTIONS_ID_TOKEN_REQUEST_"
-_CONTEXT = ("ACTOR", "API_URL", "EVENT_NAME", "REF", "REPOSITORY", "RUN_ID", "SERVER_URL", "SHA", "WORKSPACE")
-_OTHERS = ("CLAUDE_CODE_OAUTH_TOKEN", "CLOUD_ML_REGION", "GCLOUD_PROJECT", "CI", "GITHUB_ACTIONS", "RUNNER_TEMP")
-_READ = (
-    "AWS_CA_BUNDLE",
-    "AWS_CONFIG_FILE",
-    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
-    "AWS_SHARED_CREDENTIALS_FILE",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AZURE_CLIENT_CERTIFICATE_PATH",
-    "AZURE_FEDERATED_TOKEN_FILE",
-    "CLAUDE_CODE_CLIENT_CERT",
-    "CLAUDE_CODE_CLIENT_KEY",
-    "CURL_CA_BUNDLE",
-    "GITHUB_EVENT_PATH",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "SSL_CERT_DIR",
-    "SSL_CERT_FILE",
-)
-_WRITTEN = ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY")
-_NAMES = {
-    *(f"GITHUB_{name}" for name in _CONTEXT),
+
+_GITHUB_CONTEXT = ("ACTOR", "API_URL", "EVENT_NAME", "REF", "REPOSITORY", "RUN_ID", "SERVER_URL", "SHA", "WORKSPACE")
+# Those of the providers are in their registry. As there, a name that ends with "_" stands for all that start with it.
+_VARIABLES = (
+    *("CLAUDE_CODE_CLIENT_", "CLAUDE_CODE_SKIP_", "CLAUDE_CODE_USE_", "EVAL_", "CI", "GITHUB_ACTIONS", "RUNNER_TEMP"),
+    *(f"GITHUB_{name}" for name in _GITHUB_CONTEXT),
     *(INPUTS_VARIABLE, FOLDER_VARIABLE, CLAUDE_VARIABLE, ARTIFACT_URL_VARIABLE, START_VARIABLE),
-    *_OTHERS,
     *PROXY_VARIABLES,
-}
+)
+_OIDC_VARIABLES = "ACTIONS_ID_TOKEN_REQUEST_"
+_FILES_TO_READ = (
+    *("CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY", "CURL_CA_BUNDLE", "GITHUB_EVENT_PATH"),
+    *("NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE"),
+)
+_FILES_TO_APPEND = ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY")
 
 
-def signed_in_application(environ: Mapping[str, str]) -> dict[str, str]:
-    """AZURE_CLIENT_ID and AZURE_TENANT_ID, which that action does not export. The profile holds no secret."""
+def container_variables(environ: Mapping[str, str], files: "SharedFiles") -> dict[str, str]:
+    """The container's variables. Those that name a file name it where the container finds it."""
+    # A self-hosted runner often trusts its company's CA through the system's bundle alone.
+    environ = {"SSL_CERT_FILE": ssl.get_default_verify_paths().cafile or "", **environ}
+    if environ.get("CLAUDE_CODE_USE_FOUNDRY"):
+        environ = {**azure_login_variables(environ), **environ}
+    passed, to_read = list(_VARIABLES), list(_FILES_TO_READ)
+    for provider in registrations():
+        passed += [*provider.credentials, *provider.variables]
+        to_read += provider.files
+    if any(cloud.uses_oidc and environ.get(switch_variable(name)) for name, cloud in CLOUDS.items()):
+        passed.append(_OIDC_VARIABLES)
+    prefixes = tuple(name for name in passed if name.endswith("_"))
+    variables = {
+        name: value
+        for name, value in environ.items()
+        if name in passed or name.startswith(prefixes) or MODEL_VARIABLES.fullmatch(name)
+    }
+    workspace = Path(environ["GITHUB_WORKSPACE"])
+    for name in filter(environ.get, to_read):
+        paths = environ[name].split(os.pathsep) if name == "SSL_CERT_DIR" else [environ[name]]
+        variables[name] = os.pathsep.join(str(files.to_read(workspace / path)) for path in paths if path)
+    for name in filter(environ.get, _FILES_TO_APPEND):
+        variables[name] = str(files.to_append(workspace / environ[name]))
+    return variables
+
+
+def azure_login_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """AZURE_CLIENT_ID and AZURE_TENANT_ID, which azure/login does not export. Its profile holds no secret."""
     folder = Path(environ.get("AZURE_CONFIG_DIR") or Path(environ.get("HOME", ""), ".azure"))
     with suppress(OSError, ValueError, KeyError, TypeError):
         for account in json.loads((folder / "azureProfile.json").read_bytes())["subscriptions"]:
@@ -66,7 +76,7 @@ def signed_in_application(environ: Mapping[str, str]) -> dict[str, str]:
     return {}
 
 
-class Handover:
+class SharedFiles:
     """Brings files from elsewhere on the runner into a shared folder. An engine in a sidecar could not mount them."""
 
     def __init__(self, folder: Path, shared: Sequence[Path]) -> None:
@@ -94,7 +104,7 @@ class Handover:
             if path.is_file():
                 _copy(path, copy)
 
-    def hand_back(self) -> None:
+    def copy_back(self) -> None:
         for path, copy in self._written.items():
             if copy.exists():
                 with path.open("ab") as file:
@@ -110,12 +120,12 @@ class Handover:
 
 
 @contextmanager
-def handing_over(parent: Path, shared: Sequence[Path]) -> Iterator[Handover]:
+def sharing_files(parent: Path, shared: Sequence[Path]) -> Iterator[SharedFiles]:
     """The copies may hold credentials, so only the runner's user can reach them, and only within this block."""
     with tempfile.TemporaryDirectory(dir=parent) as folder:
-        files = Handover(Path(folder), shared)
+        files = SharedFiles(Path(folder), shared)
         yield files
-        files.hand_back()
+        files.copy_back()
 
 
 def _copy(source: Path, copy: Path) -> None:
@@ -128,24 +138,3 @@ def _copy(source: Path, copy: Path) -> None:
         else:
             # The container may be reading the copy, so it is replaced at once.
             shutil.copyfile(source, copy.with_name(f".{copy.name}.new")).replace(copy)
-
-
-def passthrough(environ: Mapping[str, str], files: Handover) -> dict[str, str]:
-    """The container's variables. Those that name a file name it where the container finds it."""
-    # A self-hosted runner often trusts its company's CA through the system's bundle alone.
-    environ = {"SSL_CERT_FILE": ssl.get_default_verify_paths().cafile or "", **environ}
-    prefixes: tuple[str, ...] = _PREFIXES
-    if environ.get("CLAUDE_CODE_USE_FOUNDRY"):
-        prefixes, environ = (*prefixes, _OIDC_PREFIX), {**signed_in_application(environ), **environ}
-    variables = {
-        name: value
-        for name, value in environ.items()
-        if name in _NAMES or name.startswith(prefixes) or MODEL_VARIABLES.fullmatch(name)
-    }
-    workspace = Path(environ["GITHUB_WORKSPACE"])
-    for name in filter(environ.get, _READ):
-        paths = environ[name].split(os.pathsep) if name == "SSL_CERT_DIR" else [environ[name]]
-        variables[name] = os.pathsep.join(str(files.to_read(workspace / path)) for path in paths if path)
-    for name in filter(environ.get, _WRITTEN):
-        variables[name] = str(files.to_append(workspace / environ[name]))
-    return variables
