@@ -135,7 +135,7 @@ outputs:
     description: The code that the action ends with.
     value: ${{ steps.evaluate.outputs.exit-code || '2' }}
   passed:
-    description: Whether every gate passed. It is false for a failure that `report-only` forgives.
+    description: Whether every gate passed. A failed gate makes it false even if `report-only` keeps the check green.
     value: ${{ steps.evaluate.outputs.passed || 'false' }}
   partial:
     description: Whether any planned run is missing from the result.
@@ -144,10 +144,10 @@ outputs:
     description: Why the result is partial.
     value: ${{ steps.evaluate.outputs.partial-reason }}
   score:
-    description: The mean score with the plugin. Empty unless every case is whole.
+    description: The mean score with the plugin. Empty if the result is partial, or if a run with the plugin failed to start.
     value: ${{ steps.evaluate.outputs.score }}
   delta:
-    description: The mean Δ. Empty unless every case is whole and some ran without the plugin.
+    description: The mean Δ. Empty if the result is partial, or if no case was scored both with and without the plugin.
     value: ${{ steps.evaluate.outputs.delta }}
   cost-usd:
     description: The money spent.

@@ -1,14 +1,22 @@
-"""Turns the action's inputs into the settings and the environment of a run."""
+"""Reads and checks the action's inputs, both on the runner and in the container."""
 
+import json
+import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evalgate.action.plan import CLAUDE_VARIABLE, DEFAULTS, INPUTS_VARIABLE, Inputs, Plan, source
-from evalgate.config import OPTIONS, Settings, dashed, parse_text
+from evalgate import values
 from evalgate.errors import UserError
-from evalgate.github.context import Context
-from evalgate.providers.registry import registrations
+
+INPUTS_VARIABLE = "EVALGATE_INPUTS"
+START_VARIABLE = "EVALGATE_ACTION_STARTED"
+# GitHub ends a job after six hours. This leaves time for its other steps, and to save and upload.
+_DEADLINE_MINUTES = 330
+# These hold for an empty input too, so that an unset workflow variable cannot lift the cap.
+DEFAULTS = {"threshold": "0.8", "max-cost-usd": "20", "deadline-minutes": str(_DEADLINE_MINUTES), "traces": "offline"}
+PULL_REQUEST_NUMBER = values.whole(1, 10**9)
 
 CREDENTIALS = {
     "anthropic-api-key": "ANTHROPIC_API_KEY",
@@ -19,42 +27,77 @@ CREDENTIALS = {
 }
 
 
+class Inputs:
+    """The action's inputs, which action.yml passes as one JSON object. An empty input is one that was not given."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        given = json.loads(environ[INPUTS_VARIABLE])
+        self._values = {name.lower(): str(value).strip() for name, value in given.items() if value is not None}
+        # Read at once, so that a mistake in one is named before anything is spent.
+        self.mistakes: list[UserError] = []
+        self.comment: bool = self._parsed("comment", values.boolean, True)
+        self.pass_unevaluated: bool = self._parsed("pass-unevaluated", values.boolean, False)
+        self.pull_request: int | None = self._parsed("pull-request", PULL_REQUEST_NUMBER)
+        self.merging: bool = self._parsed("merge", values.boolean, False) or bool(self["merge-files"])
+        # A manual run's cache belongs to the default branch, which a pull request's code must not write to.
+        self.save_cache: bool = self._parsed("save-cache", values.boolean, True) and not self.pull_request
+        self.retention_days: int | None = self._parsed("retention-days", values.whole(1, 400))
+        self.shard: tuple[int, int] | None = self._parsed("shard", values.shard)
+        self.free_only: bool = self._parsed("free-only", values.boolean, False)
+        self.dry_run: bool = self._parsed("dry-run", values.boolean, False)
+        self.deadline_minutes: float = self._parsed("deadline-minutes", values.minutes, _DEADLINE_MINUTES)
+        if self.merging and self["shard"]:
+            self.mistakes.append(
+                UserError("The inputs `merge` and `shard` do not go together. Merge in a job of its own.")
+            )
+
+    def __getitem__(self, name: str) -> str:
+        return self._values.get(name, "")
+
+    def _parsed(self, name: str, parser: values.Parser, default: Any = None) -> Any:
+        """A mistake is kept for later, so that there is still a comment to name it in."""
+        try:
+            return values.parse(parser, self[name], input_label(name)) if self[name] else default
+        except UserError as mistake:
+            self.mistakes.append(mistake)
+            return default
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """The input `deadline-minutes`, counted from the action's first step."""
+
+    started: float
+    minutes: float
+
+    @classmethod
+    def of(cls, inputs: Inputs, environ: Mapping[str, str]) -> "Deadline":
+        return cls(float(environ[START_VARIABLE]), inputs.deadline_minutes)
+
+    @property
+    def seconds_used(self) -> float:
+        return time.time() - self.started
+
+    @property
+    def seconds_left(self) -> float:
+        return self.minutes * 60 - self.seconds_used
+
+
+def input_label(name: str) -> str:
+    """What a message calls an input."""
+    return f"The input `{name}`"
+
+
 def run_environment(inputs: Inputs, environ: Mapping[str, str]) -> dict[str, str]:
-    """An input wins over the variable of the same name."""
+    """The job's variables with the credentials among the inputs. An input wins over the variable of its name."""
     given = {variable: inputs[name] for name, variable in CREDENTIALS.items() if inputs[name]}
     return {name: value for name, value in environ.items() if value and name != INPUTS_VARIABLE} | given
-
-
-def is_keyless(context: Context, environ: Mapping[str, str]) -> bool:
-    """GitHub withheld the key. A key that is missing anywhere else is a mistake, and fails the run."""
-    credentials = (name for provider in registrations() for name in provider.credentials)
-    return context.secrets_withheld and not any(map(environ.get, credentials))
-
-
-def read_settings(inputs: Inputs, plan: Plan, context: Context, environ: Mapping[str, str]) -> Settings:
-    chosen: dict[str, Any] = {"cache": "refresh"} if context.event_name == "schedule" else {}
-    for name in (name for name, option in OPTIONS.items() if option.in_action):
-        if text := inputs[dashed(name)] or DEFAULTS.get(dashed(name)):
-            chosen[name] = parse_text(name, text, source(dashed(name)))
-            if isinstance(chosen[name], Path):
-                require_mounted(chosen[name], dashed(name), environ)
-    if is_keyless(context, environ):
-        chosen["cache"] = "only"
-    target = inputs["path"] or "."
-    require_mounted(Path(target), "path", environ)
-    return Settings(
-        target=target,
-        sandbox="docker",
-        cache_dir=plan.recordings,
-        cache_public=True,
-        output_dir=plan.results,
-        claude=Path(environ[CLAUDE_VARIABLE]) if CLAUDE_VARIABLE in environ else None,
-        **chosen,
-    )
 
 
 def require_mounted(path: Path, name: str, environ: Mapping[str, str]) -> None:
     """A file anywhere else would be read from the container's own disk, or be lost with it."""
     workspace, temp = Path(environ["GITHUB_WORKSPACE"]), Path(environ["RUNNER_TEMP"])
     if not any((workspace / path).resolve().is_relative_to(root.resolve()) for root in (workspace, temp)):
-        raise UserError(f"{source(name)}: the action cannot see {path}. Give a path in the workspace or RUNNER_TEMP.")
+        raise UserError(
+            f"{input_label(name)}: the action cannot see {path}. Give a path in the workspace or RUNNER_TEMP."
+        )

@@ -87,6 +87,8 @@ def _is_sentence(value: Any) -> bool:
 
 
 class _Type:
+    """An assertion's type, read as an operation that may be negated."""
+
     def __init__(self, written: str) -> None:
         self.written = written
         words = snake_case(written).split("_")
@@ -98,6 +100,8 @@ class _Type:
 
 
 class _Assertion:
+    """An assertion that is written as an object. Making its grader uses up its keys."""
+
     def __init__(self, data: dict[str, Any], inputs: Collection[str], notes: list[str]) -> None:
         self.inputs, self.notes = inputs, notes
         self.fields = fields = Fields(data)

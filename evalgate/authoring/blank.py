@@ -25,7 +25,7 @@ def write_blank(name: str, settings: Settings) -> None:
     options = {"max_turns": 10, "allowed_tools": list(READ_ONLY_TOOLS)}
     case = NewCase(name, _PROMPT, (LlmGrader(name="criteria", criteria=_RUBRIC),), options)
     try:
-        folder = terminal.shown(write_case(case, find_project(settings).eval_dir))
+        folder = terminal.display_path(write_case(case, find_project(settings).eval_dir))
     except FileExistsError as error:
         raise UserError(str(error)) from error
     terminal.say(f"Wrote {folder}/prompt.md and {folder}/graders/criteria.md.")

@@ -1,4 +1,4 @@
-"""A case in the making, and how it gets to disk: as a draft, or into the suite, whole and over nothing."""
+"""Writes a new case, as a draft or into the suite. It is written atomically, and never over existing files."""
 
 import math
 import os
@@ -32,6 +32,8 @@ _SCAFFOLD = '#!/usr/bin/env bash\nset -eu\ncp -R "$(dirname "$0")/files/." .\n'
 
 @dataclass(frozen=True)
 class NewCase:
+    """A case that has not been written to disk yet."""
+
     name: str
     prompt: str
     graders: tuple[Grader, ...]
@@ -133,6 +135,8 @@ def _yaml(keys: Mapping[str, Any]) -> str:
 
 @dataclass(frozen=True)
 class Drafts:
+    """The proposed cases that the author has not yet kept or rejected. They wait in results/drafts."""
+
     eval_dir: Path
     # Those of the suite's cases, wherever they lie.
     taken_names: Collection[str]
@@ -152,7 +156,7 @@ class Drafts:
     def add(self, case: NewCase) -> None:
         write_case(replace(case, name=self._free(case.name)), self.folder)
 
-    def make_way(self) -> None:
+    def rename_clashes(self) -> None:
         """The author may have used a draft's name since it was proposed."""
         for name in filter(self._is_in_suite, self.names()):
             move_case(self.folder / name, self.folder / self._free(name))

@@ -48,7 +48,7 @@ def convert(file: Path, settings: Settings, *, skill_name: str | None, yes: bool
     if not (owner.skill or owner.project.plugins) and len(expected) == 1:
         owner = find_owner(folder, settings, chosen=None, declared=min(expected))
     settings, project, skill = owner.settings, owner.project, owner.skill
-    project.refuse_errors()
+    project.raise_load_errors()
     # A run from further up would otherwise give these cases the enclosing plugin.
     plugins = (
         {"plugins": [os.path.relpath(project.root, project.eval_dir / "case")]} if owner.is_skill_left_out() else {}
@@ -58,15 +58,15 @@ def convert(file: Path, settings: Settings, *, skill_name: str | None, yes: bool
     cases, notes = converter.cases(source, file)
     placed, written = set[Path](), 0
     for number, case in cases.items():
-        path, is_new = _place(case, project.eval_dir, placed)
+        path, is_new = _write_unless_present(case, project.eval_dir, placed)
         written += is_new
         if not is_new and not _has_graders(path, case):
             notes[_DIFFERS].append(number)
     present, failed = len(cases) - written, len(source.entries) - len(cases)
     terminal.say(
-        f"Wrote {count(written, 'case')} to {terminal.shown(project.eval_dir)}."
+        f"Wrote {count(written, 'case')} to {terminal.display_path(project.eval_dir)}."
         + (f" Left alone, as converted before: {present:,}." if present else "")
-        + (f" Not converted: {failed:,}. Mend and run this again." if failed else "")
+        + (f" Not converted: {failed:,}. Correct those entries and run this again." if failed else "")
     )
     if source.unread:
         terminal.warn(f"warning: these keys of {file} were not used: {listed(source.unread)}.")
@@ -99,6 +99,8 @@ def _entries(numbers: list[int]) -> str:
 
 @dataclass(frozen=True)
 class _Converter:
+    """Turns the entries of one file into cases."""
+
     project: Project
     skills: list[Skill]
     skill: Skill | None
@@ -138,7 +140,7 @@ class _Converter:
         if not checks and entry.should_trigger is None and entry.expected_skills is None:
             found = f" These keys mean nothing here: {listed(entry.unread)}." if entry.unread else ""
             raise UnusableFile(f"It has nothing to grade by.{found}", "Add `expectations` or `expected_output`.")
-        graders = (*checks, *self._path_graders(entry, notes))
+        graders = (*checks, *self._trigger_graders(entry, notes))
         if not graders:
             raise UnusableFile("It checks only that a skill fires, which a slash command does unseen.", "Remove it.")
         tags = [
@@ -174,7 +176,7 @@ class _Converter:
         hint = did_you_mean(name, [skill.name for skill in self.skills])
         raise UnusableFile(f"The plugin has no skill {quoted(name)}.{hint}", "Correct the name.")
 
-    def _path_graders(self, entry: Eval, notes: list[str]) -> Iterator[Grader]:
+    def _trigger_graders(self, entry: Eval, notes: list[str]) -> Iterator[Grader]:
         wanted = [self._named(name) for name in entry.expected_skills or ()]
         if entry.expected_skills == [] and entry.should_trigger:
             raise UnusableFile("It should trigger a skill, and yet expects none.", "Keep the key that you mean.")
@@ -182,7 +184,7 @@ class _Converter:
             # Beside a skill that must not trigger, an expected one is the skill that takes the request instead.
             unwanted = self.skill or _any_of(wanted or self._all_skills(entry))
             wanted = [skill for skill in wanted if skill.name not in unwanted.names]
-            yield unwanted.path_grader(should_trigger=False)
+            yield unwanted.trigger_grader(should_trigger=False)
         elif not wanted and (self.skill or entry.should_trigger):
             wanted = [self.skill or _any_of(self._all_skills(entry))]
         others = [Skill((name.rpartition(":")[2],)) for name in entry.acceptable_skills]
@@ -191,7 +193,7 @@ class _Converter:
         for number, skill in enumerate(wanted, 1):
             # A slash command is expanded with no Skill call.
             if not skill.manual and not _SLASH_COMMAND.match(entry.prompt):
-                grader = _any_of([skill, *others]).path_grader(should_trigger=True)
+                grader = _any_of([skill, *others]).trigger_grader(should_trigger=True)
                 yield grader.model_copy(update={"name": f"{grader.name}-{number}"}) if wanted[1:] else grader
             elif entry.should_trigger or entry.expected_skills:
                 notes.append("No grader checks that the skill fired, since a slash command starts it unseen")
@@ -275,7 +277,7 @@ def _result_graders(entry: Eval, inputs: Collection[str], notes: list[str]) -> l
     return [grader.model_copy(update={"name": name}) for name, grader in named.items()]
 
 
-def _place(case: NewCase, eval_dir: Path, placed: set[Path]) -> tuple[Path, bool]:
+def _write_unless_present(case: NewCase, eval_dir: Path, placed: set[Path]) -> tuple[Path, bool]:
     """The case's folder, and False if an earlier conversion wrote it. Adds the folder to `placed`."""
     names = numbered(case.name)
     while os.path.lexists(folder := eval_dir / next(names)):

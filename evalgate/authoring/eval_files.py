@@ -50,6 +50,53 @@ _PHRASES = {
 }
 
 
+@dataclass(frozen=True)
+class Entry:
+    """One item of a file's lists, not yet read."""
+
+    data: Any
+    # What the list that holds it says.
+    should_trigger: bool | None = None
+
+
+@dataclass(frozen=True)
+class EvalsFile:
+    """A file's entries, the skill that it says they are for, and the keys around them that mean nothing here."""
+
+    skill_name: str | None
+    entries: list[Entry]
+    unread: list[str]
+
+
+@dataclass(frozen=True)
+class Eval:
+    """What an entry says, whichever keys it says it with."""
+
+    id: str
+    name: str
+    prompt: str
+    # Sentences and objects, as they are written.
+    assertions: list[Any]
+    # It describes a good result, and is judged only if there is no assertion.
+    expected_output: str
+    # It is judged in any case.
+    ground_truth: str
+    # Each path, and its content if the entry gives that.
+    files: list[tuple[str, str | None]]
+    skill_name: str | None
+    should_trigger: bool | None
+    # All of these must fire. An empty list says that no skill may, and None says nothing.
+    expected_skills: list[str] | None
+    # Any of these will do in place of an expected skill.
+    acceptable_skills: list[str]
+    # The agent must run each of these.
+    scripts: list[str]
+    tags: list[str]
+    # Further keys of prompt.md's frontmatter.
+    options: dict[str, Any]
+    unread: list[str]
+
+
 class Fields:
     """The keys of one object that have not been read yet. `shouldTrigger` and `Should-Trigger` are `should_trigger`."""
 
@@ -104,53 +151,6 @@ def checked(kind: type[T], key: str, value: Any) -> T:
     except ValidationError as error:
         message = f"{quoted(key)} holds {quoted(value)}, where {_NOUNS[kind]} is expected."
         raise UnusableFile(message, "Correct it.") from error
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One item of a file's lists, not yet read."""
-
-    data: Any
-    # What the list that holds it says.
-    should_trigger: bool | None = None
-
-
-@dataclass(frozen=True)
-class EvalsFile:
-    """A file's entries, the skill that it says they are for, and the keys around them that mean nothing here."""
-
-    skill_name: str | None
-    entries: list[Entry]
-    unread: list[str]
-
-
-@dataclass(frozen=True)
-class Eval:
-    """What an entry says, whichever keys it says it with."""
-
-    id: str
-    name: str
-    prompt: str
-    # Sentences and objects, as they are written.
-    assertions: list[Any]
-    # It describes a good result, and is judged only if there is no assertion.
-    expected_output: str
-    # It is judged in any case.
-    ground_truth: str
-    # Each path, and its content if the entry gives that.
-    files: list[tuple[str, str | None]]
-    skill_name: str | None
-    should_trigger: bool | None
-    # All of these must fire. An empty list says that no skill may, and None says nothing.
-    expected_skills: list[str] | None
-    # Any of these will do in place of an expected skill.
-    acceptable_skills: list[str]
-    # The agent must run each of these.
-    scripts: list[str]
-    tags: list[str]
-    # Further keys of prompt.md's frontmatter.
-    options: dict[str, Any]
-    unread: list[str]
 
 
 def read_evals(file: Path) -> EvalsFile:

@@ -3,9 +3,10 @@
 import asyncio
 import io
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
+from textwrap import indent
 from typing import NoReturn
 
 from evalgate.authoring import terminal
@@ -17,14 +18,17 @@ from evalgate.authoring.repository import offer_set_up
 from evalgate.config import Settings
 from evalgate.console import evaluate
 from evalgate.errors import Unscored, UserError
-from evalgate.reports.figures import money
-from evalgate.results.document import ResultDocument
+from evalgate.reports.cases import failed_graders, run_trouble
+from evalgate.reports.figures import money, score, signed
+from evalgate.results.document import CaseResult, GraderDefinition, ResultDocument
+from evalgate.results.scores import both_arms
 from evalgate.suite import layout
 from evalgate.suite.loader import load_suite
-from evalgate.text import count, one_line
+from evalgate.text import count, one_line, shorten
 
 _PARTIAL = 2
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+_PROMPT_CHARACTERS = 1500
 _QUESTION = """
 What does a good result look like, and what goes wrong without the plugin?
 Answer in one line, or press Enter to leave it to the model.
@@ -32,18 +36,20 @@ Answer in one line, or press Enter to leave it to the model.
 
 
 @dataclass(frozen=True)
-class Wishes:
+class InterviewOptions:
+    """The values of --yes, --goal and --skill."""
+
     yes: bool
     goal: str | None
     skills: Sequence[str]
 
 
-def interview(settings: Settings, environ: Mapping[str, str], wishes: Wishes) -> int:
+def interview(settings: Settings, environ: Mapping[str, str], options: InterviewOptions) -> int:
     project = find_project(settings)
-    project.refuse_errors()
+    project.raise_load_errors()
     if not project.skills():
         raise UserError(_why_no_skills(project))
-    if not wishes.yes and not terminal.is_present():
+    if not options.yes and not terminal.is_interactive():
         raise UserError(
             "`evalgate init` asks questions, and there is no terminal. Add --yes to accept all that it proposes, "
             "or write a blank case with --bare NAME."
@@ -54,9 +60,9 @@ def interview(settings: Settings, environ: Mapping[str, str], wishes: Wishes) ->
         project.eval_dir, {case.name for case in suite.cases} | {one.case for one in suite.problems if one.case}
     )
     handlers = {number: signal.getsignal(number) for number in _ENDING_SIGNALS}
-    _leave_in_order_on_signals()
+    _exit_cleanly_on_signals()
     try:
-        return _Interview(project, settings, environ, wishes, drafts).hold()
+        return _Interview(project, settings, environ, options, drafts).run()
     except Unscored as error:
         terminal.warn(f"error: {error}")
         return _PARTIAL
@@ -65,7 +71,7 @@ def interview(settings: Settings, environ: Mapping[str, str], wishes: Wishes) ->
             signal.signal(number, handler)
         if waiting := drafts.names():
             terminal.warn(
-                f"\n{count(len(waiting), 'proposed case')} kept in {terminal.shown(drafts.folder)}. "
+                f"\n{count(len(waiting), 'proposed case')} kept in {terminal.display_path(drafts.folder)}. "
                 "`evalgate init` goes on from there."
             )
 
@@ -79,7 +85,7 @@ def _why_no_skills(project: Project) -> str:
     )
 
 
-def _leave_in_order_on_signals() -> None:
+def _exit_cleanly_on_signals() -> None:
     def leave(*_: object) -> NoReturn:
         raise SystemExit(143)
 
@@ -89,20 +95,22 @@ def _leave_in_order_on_signals() -> None:
 
 @dataclass(frozen=True)
 class _Interview:
+    """One session of `evalgate init`."""
+
     project: Project
     settings: Settings
     environ: Mapping[str, str]
-    wishes: Wishes
+    options: InterviewOptions
     drafts: Drafts
 
-    def hold(self) -> int:
-        self.drafts.make_way()
+    def run(self) -> int:
+        self.drafts.rename_clashes()
         existing = self._existing_prompts()
-        named = [self.project.skill_named(name) for name in dict.fromkeys(self.wishes.skills)]
+        named = [self.project.skill_named(name) for name in dict.fromkeys(self.options.skills)]
         skills = named or [skill for skill, prompts in existing.items() if not prompts]
         if not skills and not self.drafts.names():
             terminal.say("Every skill has a case. `evalgate init --skill NAME` proposes more for one.")
-            offer_set_up(self.project, self.settings, yes=self.wishes.yes)
+            offer_set_up(self.project, self.settings, yes=self.options.yes)
             return 0
         readiness = asyncio.run(check_readiness(self.project, self._at_root(self.settings), self.environ))
         self._introduce(skills)
@@ -118,7 +126,7 @@ class _Interview:
         document = self._try(readiness, proposer.spent)
         if document.signal:
             return document.verdict.exit_code
-        self._conclude(document, proposer.spent + document.cost_usd)
+        self._review(document, proposer.spent + document.cost_usd)
         return _PARTIAL if proposer.missed or document.partial else int(bool(self.drafts.names()))
 
     def _at_root(self, settings: Settings) -> Settings:
@@ -133,13 +141,13 @@ class _Interview:
         if waiting := self.drafts.names():
             terminal.say(f"Going on with {count(len(waiting), 'case')} from last time.")
         if skills:
-            terminal.say("No cases yet for:" if not self.wishes.skills else "More cases for:")
+            terminal.say("No cases yet for:" if not self.options.skills else "More cases for:")
             terminal.say("\n".join(f"  {one_line(skill.name)} ({skill.kind})" for skill in skills))
         terminal.say(f"Proposing and trying will cost at most {money(self.settings.max_cost_usd or 0)}.")
 
     def _goal(self) -> str:
-        if self.wishes.goal is not None or self.wishes.yes:
-            return self.wishes.goal or ""
+        if self.options.goal is not None or self.options.yes:
+            return self.options.goal or ""
         return terminal.ask(_QUESTION)
 
     def _try(self, readiness: Readiness, spent: float) -> ResultDocument:
@@ -149,26 +157,74 @@ class _Interview:
         with self.drafts.in_suite() as names, redirect_stdout(io.StringIO()):
             trial = replace(readiness.settings, case=tuple(names), runs=1, max_cost_usd=left)
             document = evaluate(trial, self.environ)
-        _leave_in_order_on_signals()
+        _exit_cleanly_on_signals()
         assert document
         return document
 
-    def _conclude(self, document: ResultDocument, spent: float) -> None:
+    def _review(self, document: ResultDocument, spent: float) -> None:
         waiting, kept = self.drafts.names(), []
         for case in document.cases:
             if case.name in waiting and (self.project.root / case.dir).parent == self.project.eval_dir:
-                terminal.say(f"\n{terminal.describe(case)}")
-                if self.wishes.yes or terminal.confirm("Keep it?"):
+                terminal.say(f"\n{_describe_case(case)}")
+                if self.options.yes or terminal.confirm("Keep it?"):
                     self.drafts.accept(case.name)
                     kept.append(case)
                 else:
                     self.drafts.reject(case.name)
-        folder = terminal.shown(self.project.eval_dir)
+        folder = terminal.display_path(self.project.eval_dir)
         terminal.say(f"\nWrote {count(len(kept), 'case')} to {folder}. Spent {money(spent)}.")
-        if untried := [case.name for case in kept if not terminal.was_tried(case)]:
+        if untried := [case.name for case in kept if not _was_tried(case)]:
             terminal.say(f"Not tried: {', '.join(untried)}.")
-        if short := [case.name for case in kept if terminal.was_tried(case) and not case.arms.with_[0].passed]:
+        if short := [case.name for case in kept if _was_tried(case) and not case.arms.with_[0].passed]:
             terminal.say(f"Fell short, so look at the case or the skill: {', '.join(short)}.")
         if kept:
-            offer_set_up(self.project, self.settings, yes=self.wishes.yes)
+            offer_set_up(self.project, self.settings, yes=self.options.yes)
             terminal.say(f"Next: {terminal.run_command(self.settings)}")
+
+
+def _describe_case(case: CaseResult) -> str:
+    forbids = any(grader.name.endswith("-not-fired") for grader in case.graders)
+    lines = [
+        f"{one_line(case.name)} (should {'not ' if forbids else ''}trigger)",
+        *([f"  {one_line(case.description, 500)}"] if case.description else []),
+        indent(shorten(case.prompt_markdown, _PROMPT_CHARACTERS), "  > ", lambda _: True),
+        *_grader_lines(case),
+        *(f"  {line}" for line in _outcome_lines(case)),
+    ]
+    return "\n".join(lines)
+
+
+def _was_tried(case: CaseResult) -> bool:
+    return all(run.status == "graded" for run in both_arms(case.arms))
+
+
+def _grader_lines(case: CaseResult) -> Iterator[str]:
+    passed = {result.name: result.passed for run in case.arms.with_ for result in run.graders}
+    reasons = {miss.name: miss.reasons[:1] for miss in failed_graders(case)}
+    for grader in case.graders:
+        mark = {True: "✓", False: "✗", None: "-"}[passed.get(grader.name)]
+        yield f"  {mark} {one_line(grader.name)}{_checks(grader)}"
+        yield from (f"      {one_line(reason, 300)}" for reason in reasons.get(grader.name, ()))
+
+
+def _checks(grader: GraderDefinition) -> str:
+    config = grader.config
+    if grader.type == "regex":
+        return f": {'no ' if config['match'] == 'not_contains' else ''}/{one_line(config['pattern'])}/{config['flags']}"
+    what = config.get("criteria") or config.get("path")
+    return f": {one_line(what, 500)}" if what else ""
+
+
+def _outcome_lines(case: CaseResult) -> Iterator[str]:
+    trouble = one_line(next(filter(None, map(run_trouble, both_arms(case.arms))), ""))
+    if not _was_tried(case):
+        yield f"Not tried: {trouble}"
+        return
+    replies = [step.text for step in case.arms.with_[0].transcript if step.kind == "text" and not step.subagent]
+    if replies:
+        yield f"Reply: {one_line(replies[-1], 300)}"
+    scores = case.aggregates
+    without = f", {score(scores.score_without)} without: Δ {signed(scores.delta)}"
+    yield f"Score {score(scores.score)} with the plugin{without if case.arms.without else ''}"
+    yield from [trouble] if trouble else []
+    yield from (one_line(finding.message, 400) for finding in case.verdict.findings)

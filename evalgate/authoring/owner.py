@@ -27,7 +27,7 @@ class Owner:
         outer = next(filter(layout.manifest_of, _upwards(root)), root)
         if outer == root or not (root / "SKILL.md").is_file():
             return False
-        return all(skill.file != root / "SKILL.md" for skill in _aimed(self.settings, outer)[1].skills())
+        return all(skill.file != root / "SKILL.md" for skill in _retarget(self.settings, outer)[1].skills())
 
 
 def find_owner(folder: Path, settings: Settings, *, chosen: str | None, declared: str | None) -> Owner:
@@ -36,24 +36,24 @@ def find_owner(folder: Path, settings: Settings, *, chosen: str | None, declared
     upwards = list(_upwards(folder))
     around = next((parent for parent in upwards if (parent / "SKILL.md").is_file()), None)
     candidates = list(_candidates(given, settings, upwards, around))
-    for aimed, project in candidates:
+    for targeted, project in candidates:
         if name and (skill := project.find_skill(name)):
-            return Owner(aimed, project, skill)
-    for aimed, project in candidates if around and not chosen else ():
+            return Owner(targeted, project, skill)
+    for targeted, project in candidates if around and not chosen else ():
         if skill := next((one for one in project.skills() if one.file and one.file.parent == around), None):
-            return Owner(aimed, project, skill)
-    aimed, project = candidates[0] if candidates else (settings, given)
-    project.refuse_errors()
+            return Owner(targeted, project, skill)
+    targeted, project = candidates[0] if candidates else (settings, given)
+    project.raise_load_errors()
     if not project.skills() or name:
         below = _plugins_below(given, settings, name)
         if len(below) > 1:
             folders = listed(other.target for other, _ in below)
             raise UserError(f"The file may be about any of {folders}. Give one as the target, or name the skill.")
-        aimed, project = below[0] if below else (aimed, project)
+        targeted, project = below[0] if below else (targeted, project)
     skills = project.skills()
     if name and (skills or chosen):
-        return Owner(aimed, project, project.skill_named(name))
-    return Owner(aimed, project, Skill((name,)) if name else skills[0] if len(skills) == 1 else None)
+        return Owner(targeted, project, project.skill_named(name))
+    return Owner(targeted, project, Skill((name,)) if name else skills[0] if len(skills) == 1 else None)
 
 
 def _upwards(folder: Path) -> Iterator[Path]:
@@ -63,9 +63,9 @@ def _upwards(folder: Path) -> Iterator[Path]:
             return
 
 
-def _aimed(settings: Settings, folder: Path) -> tuple[Settings, Project]:
-    aimed = replace(settings, target=terminal.shown(folder))
-    return aimed, find_project(aimed)
+def _retarget(settings: Settings, folder: Path) -> tuple[Settings, Project]:
+    targeted = replace(settings, target=terminal.display_path(folder))
+    return targeted, find_project(targeted)
 
 
 def _candidates(
@@ -83,7 +83,7 @@ def _candidates(
         inside and (is_plugin or settings.target != ".") and given.root.is_relative_to(manifest or given.root)
     ):
         yield settings, given
-    yield from (_aimed(settings, home) for home in homes)
+    yield from (_retarget(settings, home) for home in homes)
 
 
 def _plugins_below(given: Project, settings: Settings, name: str | None) -> list[tuple[Settings, Project]]:
@@ -94,6 +94,6 @@ def _plugins_below(given: Project, settings: Settings, name: str | None) -> list
     for parent, folders, _ in os.walk(given.root):
         folders[:] = sorted(set(folders) - layout.NEVER_CASES - {layout.DEFAULT_EVAL_DIR})
         if Path(parent) != given.root and layout.is_plugin(Path(parent)):
-            found.append(_aimed(settings, Path(parent)))
+            found.append(_retarget(settings, Path(parent)))
             folders.clear()
-    return [(aimed, project) for aimed, project in found if name is None or project.find_skill(name)]
+    return [(targeted, project) for targeted, project in found if name is None or project.find_skill(name)]

@@ -51,7 +51,7 @@ class Skill:
             self.plugin is not None and name.removeprefix(f"{self.plugin.name}:") in self.names
         )
 
-    def path_grader(self, *, should_trigger: bool) -> ToolUsedGrader:
+    def trigger_grader(self, *, should_trigger: bool) -> ToolUsedGrader:
         agent = self.kind == "agent"
         tool, key, noun = ("Agent", "subagent_type", "agent") if agent else ("Skill", "skill", "skill")
         pattern = f'"{key}":"/?([^"]*:)?({"|".join(map(_as_regex, self.names))})"'
@@ -72,18 +72,10 @@ class Skill:
         return any(named.search(text.replace("\\", "")) for text in expected if text)
 
 
-def skills_of(plugin: Plugin) -> list[Skill]:
-    parts = (part for part in plugin.components if part.file.name.lower() != "readme.md")
-    return [Skill(part.names, part.kind, plugin, part.file, manual=not part.automatic) for part in parts]
-
-
-def _as_regex(name: str) -> str:
-    """Graders match a call's input as JSON."""
-    return escape(json.dumps(name, ensure_ascii=False)[1:-1])
-
-
 @dataclass(frozen=True)
 class Project:
+    """The folder that `evalgate init` works in, with its plugins and the problems of loading them."""
+
     root: Path
     eval_dir: Path
     plugins: tuple[Plugin, ...]
@@ -102,7 +94,7 @@ class Project:
         choices = f"Name one of {listed(known)} with --skill." if known else "Give the plugin's folder as the target."
         raise UserError(f"{self.root} has no skill {quoted(name)}.{did_you_mean(name, known)} {choices}")
 
-    def refuse_errors(self, more: Iterable[ProblemInfo] = ()) -> None:
+    def raise_load_errors(self, more: Iterable[ProblemInfo] = ()) -> None:
         problems = [*(ProblemInfo(**one.fields(self.root)) for one in self.problems), *more]
         if errors := [problem for problem in problems if problem.severity == "error"]:
             raise UserError(f"The plugin must load before it can be tested.\n{render_problems(errors, self.root)}")
@@ -122,3 +114,13 @@ def find_project(settings: Settings) -> Project:
     plugins = tuple(filter(None, map(loader.load, loader.detect(EvalDir(owner, eval_dir)))))
     load_together(plugins, problems)
     return Project(target.root, eval_dir, plugins, tuple(problems.found))
+
+
+def skills_of(plugin: Plugin) -> list[Skill]:
+    parts = (part for part in plugin.components if part.file.name.lower() != "readme.md")
+    return [Skill(part.names, part.kind, plugin, part.file, manual=not part.automatic) for part in parts]
+
+
+def _as_regex(name: str) -> str:
+    """Graders match a call's input as JSON."""
+    return escape(json.dumps(name, ensure_ascii=False)[1:-1])

@@ -25,6 +25,8 @@ _WANTED_TOOLS = ("Write", "Edit", "Bash")
 
 @dataclass(frozen=True)
 class Readiness:
+    """How cases will be tried on this machine: in which sandbox, and with which tools."""
+
     # With the sandbox that was chosen, and the trust that was given.
     settings: Settings
     contained: bool
@@ -38,7 +40,7 @@ async def check_readiness(project: Project, settings: Settings, environ: Mapping
     if not provider.credential:
         raise UserError(_NO_CREDENTIAL)
     user_config_problems(project.plugins, settings)
-    case = _stand_in(project)
+    case = _placeholder_case(project)
     suite = Suite(project.root, project.eval_dir / "results", project.plugins, (case,), (), 1)
     problems: list[ProblemInfo] = []
 
@@ -48,13 +50,13 @@ async def check_readiness(project: Project, settings: Settings, environ: Mapping
     async with open_evaluator(suite, settings, environ, listen, ask_for_trust=ask_for_trust) as evaluator:
         await evaluator.plan([RunRequest(case, Comparison.usual(case).candidate)])
         sandbox = evaluator.sandbox
-    project.refuse_errors(problems)
+    project.raise_load_errors(problems)
     granted = grants_for(case, settings, contained=sandbox.contained).tools
     settled = replace(settings, sandbox=sandbox.name, trust_plugin=not sandbox.contained)
     return Readiness(settled, sandbox.contained, tuple(tool for tool in _WANTED_TOOLS if tool in granted))
 
 
-def _stand_in(project: Project) -> Case:
+def _placeholder_case(project: Project) -> Case:
     folder = project.eval_dir / "new-case"
     return Case(
         name=folder.name,

@@ -36,7 +36,7 @@ def offer_set_up(project: Project, settings: Settings, *, yes: bool) -> None:
         terminal.say("This is not a git repository, so no workflow is offered. Run this again once it is one.")
         return
     for offer in (*_ignore_offer(top, project), *_workflow_offer(top, project, settings)):
-        if not yes and not terminal.is_present():
+        if not yes and not terminal.is_interactive():
             terminal.say(f"With --yes, this would also add {offer.what}.")
         elif yes or terminal.confirm(f"Add {offer.what}?"):
             try:
@@ -54,7 +54,7 @@ def _ignore_offer(top: Path, project: Project) -> Iterator[_Offer]:
     if file.is_symlink() or b"\0" in content:
         terminal.warn(f"warning: git reads no link or UTF-16 file as .gitignore. Make it plain text, and add {line}")
     elif os.fsencode(line) not in content.splitlines():
-        yield _Offer(f"{line} to {terminal.shown(file)}", partial(_append, file, line))
+        yield _Offer(f"{line} to {terminal.display_path(file)}", partial(_append, file, line))
 
 
 def _append(file: Path, line: str) -> None:
@@ -63,7 +63,7 @@ def _append(file: Path, line: str) -> None:
         content = stream.read()
         ending = b"\r\n" if b"\r\n" in content else b"\n"
         stream.write((b"" if not content or content.endswith(b"\n") else ending) + os.fsencode(line) + ending)
-    terminal.say(f"Added {line} to {terminal.shown(file)}.")
+    terminal.say(f"Added {line} to {terminal.display_path(file)}.")
 
 
 def _workflow_offer(top: Path, project: Project, settings: Settings) -> Iterator[_Offer]:
@@ -76,8 +76,9 @@ def _workflow_offer(top: Path, project: Project, settings: Settings) -> Iterator
     for file in gates:
         if file in scheduled:
             terminal.warn(
-                f"warning: {terminal.shown(file)} has a `schedule`, so in a public repository GitHub disables it after "
-                "60 idle days, for pull requests too. Move the schedule to a file of its own: see docs/workflows.md."
+                f"warning: {terminal.display_path(file)} has a `schedule`, so in a public repository GitHub disables "
+                "it after 60 idle days, for pull requests too. Move the schedule to a file of its own: "
+                "see docs/workflows.md."
             )
     if gates:
         return
@@ -89,11 +90,11 @@ def _workflow_offer(top: Path, project: Project, settings: Settings) -> Iterator
     name = free_name("evalgate" if "evalgate" not in stems else slug(f"evalgate {path}", ""), stems.__contains__)
     fill = partial(_workflow_text, gate=name, branch=_default_branch(top), path=path, settings=settings)
     gate = folder / f"{name}.yml"
-    new, what = {gate: fill(_GATE, name)}, f"{terminal.shown(gate)}, which runs the suite on pull requests"
+    new, what = {gate: fill(_GATE, name)}, f"{terminal.display_path(gate)}, which runs the suite on pull requests"
     if not scheduled:
         nightly = folder / f"{free_name(f'{name}-nightly', stems.__contains__)}.yml"
         new[nightly] = fill(_NIGHTLY, nightly.stem)
-        what = f"{terminal.shown(gate)} and {nightly.name}, which run the suite every night and on pull requests"
+        what = f"{terminal.display_path(gate)} and {nightly.name}, which run the suite every night and on pull requests"
     yield _Offer(what, partial(_create, new))
 
 
@@ -135,7 +136,7 @@ def _create(workflows: dict[Path, str]) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("x", encoding="utf-8", errors="replace") as stream:
             stream.write(text)
-    terminal.say(f"Wrote {' and '.join(map(terminal.shown, workflows))}. Before you push:")
+    terminal.say(f"Wrote {' and '.join(map(terminal.display_path, workflows))}. Before you push:")
     if any("OWNER/" in text for text in workflows.values()):
         terminal.say("  - replace OWNER with the account that you got evalgate from")
     terminal.say("  - give the repository its key: gh secret set ANTHROPIC_API_KEY")

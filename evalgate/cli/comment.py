@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from evalgate import values
-from evalgate.action.plan import PULL_REQUEST_NUMBER, slug
+from evalgate.action.inputs import PULL_REQUEST_NUMBER
+from evalgate.action.invocation import slug
 from evalgate.errors import UserError
 
 
@@ -26,8 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from evalgate.action.destination import Destination, key_of
-    from evalgate.action.steps import add_summary, annotate
+    from evalgate.action.publish_step import Destination, key_of
+    from evalgate.action.step_output import add_summary, annotate
     from evalgate.github.client import GitHubFailed
     from evalgate.github.connection import Connection
     from evalgate.github.context import Context

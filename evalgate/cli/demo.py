@@ -1,4 +1,4 @@
-"""Runs the example plugin in the real Claude Code against the scripted model."""
+"""`evalgate demo`: runs the example plugin in the real Claude Code against the scripted model."""
 
 import argparse
 import os

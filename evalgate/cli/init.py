@@ -53,9 +53,9 @@ def execute(args: argparse.Namespace) -> int:
         file = values.parse(values.path, args.source, "--from")
         return convert(file, settings, skill_name=next(iter(args.skill), None), yes=args.yes)
 
-    from evalgate.authoring.interview import Wishes, interview
+    from evalgate.authoring.interview import InterviewOptions, interview
 
     if settings.max_cost_usd == 0:
         raise UserError("--max-cost-usd is 0, and proposing cases costs money. Raise it, or use --bare NAME.")
     settings = replace(settings, max_cost_usd=settings.max_cost_usd or DEFAULT_CAP)
-    return interview(settings, os.environ, Wishes(args.yes, args.goal, args.skill))
+    return interview(settings, os.environ, InterviewOptions(args.yes, args.goal, args.skill))

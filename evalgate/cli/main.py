@@ -1,4 +1,4 @@
-"""Dispatches to a command. Each command's module imports what is slow only once it executes."""
+"""The list of commands: parses, dispatches and completes them. Each imports what is slow only once it executes."""
 
 import argparse
 import os
@@ -23,28 +23,8 @@ COMMANDS = {
     "schema": "Print a JSON Schema for editors.",
     "completion": "Print a shell completion script.",
 }
-# These have no verdict. What they print is all that they make, so losing it is a failure.
+# These have no verdict. Their output is their only product, so failing to print it is an error.
 _ONLY_PRINT = ("report", "schema", "completion")
-
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        # argparse would exit with 2, which the contract keeps for partial results.
-        raise UserError(f"{message}. See `{self.prog} --help`.")
-
-
-def build_parser(commands: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser:
-    """A parser that lists every command and knows the options of the given ones."""
-    parser = Parser(prog="evalgate", description="Does this Claude Code plugin work, and does it beat no plugin?")
-    parser.add_argument("--version", action="version", version=f"evalgate {__version__}")
-    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if name in commands:
-            module = import_module(f"evalgate.cli.{name}")
-            module.configure(subparser)
-            subparser.set_defaults(execute=module.execute, parser=subparser)
-    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -65,6 +45,31 @@ def main(argv: Sequence[str] | None = None) -> int:
         return exit_code(failure)
 
 
+def build_parser(commands: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser:
+    """A parser that lists every command and knows the options of the given ones."""
+    parser = Parser(prog="evalgate", description="Does this Claude Code plugin work, and does it beat no plugin?")
+    parser.add_argument("--version", action="version", version=f"evalgate {__version__}")
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == "completion":
+            subparser.add_argument("shell", choices=["bash", "zsh", "fish"])
+            subparser.set_defaults(execute=_print_completion, parser=subparser)
+        elif name in commands:
+            module = import_module(f"evalgate.cli.{name}")
+            module.configure(subparser)
+            subparser.set_defaults(execute=module.execute, parser=subparser)
+    return parser
+
+
+class Parser(argparse.ArgumentParser):
+    """An argument parser that raises UserError for a mistake in the arguments."""
+
+    def error(self, message: str) -> NoReturn:
+        # argparse would exit with 2, which the contract keeps for partial results.
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
 def _execute(argv: Sequence[str]) -> int:
     args, unknown = build_parser(argv[:1]).parse_known_args(argv)
     if unknown:
@@ -83,3 +88,10 @@ def _not_understood(parser: argparse.ArgumentParser, word: str) -> str:
 
     close = get_close_matches(word.partition("=")[0], parser._option_string_actions, n=1)
     return f"{word!r} is not an option here" + (f"; did you mean {close[0]}" if close else "")
+
+
+def _print_completion(args: argparse.Namespace) -> int:
+    import shtab
+
+    print(shtab.complete(build_parser(), args.shell))
+    return 0

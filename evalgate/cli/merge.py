@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from evalgate.cli.options import add_settings, settings_from
-from evalgate.config import STDOUT, Settings
+from evalgate.config import STDOUT, OutputSettings
 from evalgate.errors import UserError
 
 _SETTINGS = ("json", "base", "history", "junit", "report")
@@ -40,7 +40,7 @@ def execute(args: argparse.Namespace) -> int:
     return document.verdict.exit_code
 
 
-def _check_paths(files: Sequence[Path], settings: Settings) -> None:
+def _check_paths(files: Sequence[Path], settings: OutputSettings) -> None:
     if not any(file.is_file() for file in files):
         raise UserError(f"{files[0]} is not a file. Give the result document of each shard.")
     inputs = {path.resolve() for path in (*files, settings.history) if path}

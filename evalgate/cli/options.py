@@ -22,8 +22,16 @@ def add_target(parser: argparse.ArgumentParser) -> None:
 def add_settings(parser: argparse.ArgumentParser, names: Collection[str] = OPTIONS) -> None:
     for name in names:
         flags = ["-j", "--concurrency"] if name == "concurrency" else [f"--{dashed(name)}"]
-        parser.add_argument(*flags, default=argparse.SUPPRESS, help=_help(name), **_shape(name))
+        parser.add_argument(*flags, default=argparse.SUPPRESS, help=_help(name), **_argparse_keywords(name))
     parser.epilog = "Each option is also a variable: --max-cost-usd is EVALGATE_MAX_COST_USD."
+
+
+def settings_from(args: argparse.Namespace, names: Collection[str] = OPTIONS) -> Settings:
+    """A flag wins over its variable."""
+    flags = {name: getattr(args, name) for name in names if hasattr(args, name)}
+    chosen: dict[str, Any] = {name: tuple(value) if OPTIONS[name].many else value for name, value in flags.items()}
+    variables = read_variables(os.environ, (name for name in names if name not in flags))
+    return Settings(target=getattr(args, "target", "."), **variables, **chosen)
 
 
 def _help(name: str) -> str:
@@ -32,7 +40,7 @@ def _help(name: str) -> str:
     return OPTIONS[name].help + (f" Default: {default}." if shown else "")
 
 
-def _shape(name: str) -> dict[str, Any]:
+def _argparse_keywords(name: str) -> dict[str, Any]:
     option = OPTIONS[name]
     if option.parse is values.boolean:
         return {"action": argparse.BooleanOptionalAction if name == "scaffold" else "store_true"}
@@ -42,11 +50,3 @@ def _shape(name: str) -> dict[str, Any]:
     if option.many:
         return shape | ({"action": "extend", "nargs": "+"} if option.many == "words" else {"action": "append"})
     return shape | {"choices": option.choices or None}
-
-
-def settings_from(args: argparse.Namespace, names: Collection[str] = OPTIONS) -> Settings:
-    """A flag wins over its variable."""
-    flags = {name: getattr(args, name) for name in names if hasattr(args, name)}
-    chosen: dict[str, Any] = {name: tuple(value) if OPTIONS[name].many else value for name, value in flags.items()}
-    variables = read_variables(os.environ, (name for name in names if name not in flags))
-    return Settings(target=getattr(args, "target", "."), **variables, **chosen)

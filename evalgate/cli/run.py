@@ -1,3 +1,5 @@
+"""`evalgate run`: evaluates a suite, and exits by the contract."""
+
 import argparse
 import os
 

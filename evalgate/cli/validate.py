@@ -11,7 +11,7 @@ from evalgate.cli.options import add_settings, add_target, settings_from
 from evalgate.text import count, one_line
 
 if TYPE_CHECKING:
-    from evalgate.config import Settings
+    from evalgate.config import GrantSettings, SandboxSettings
     from evalgate.suite.model import Case, Suite
 
 # The settings that change what loads, or what there is to say about it.
@@ -38,7 +38,8 @@ def execute(args: argparse.Namespace) -> int:
     from evalgate.suite.plugin_check import check_plugins
 
     settings = settings_from(args, _SETTINGS)
-    suite = _check_grants(check_plugins(load_suite(settings), find_claude(settings.claude)), settings)
+    suite = check_plugins(load_suite(settings), find_claude(settings.claude))
+    suite = _check_grants(suite, settings, sandbox=settings)
     problems = [ProblemInfo(**problem.fields(suite.root)) for problem in suite.problems]
     if args.json:
         cases = [_describe(case) for case in suite.cases]
@@ -49,7 +50,7 @@ def execute(args: argparse.Namespace) -> int:
     return int(any(problem.severity == "error" for problem in problems))
 
 
-def _check_grants(suite: "Suite", settings: "Settings") -> "Suite":
+def _check_grants(suite: "Suite", settings: "GrantSettings", sandbox: "SandboxSettings") -> "Suite":
     """The suite without the cases that `run` would refuse under these settings."""
     from evalgate.plan.grants import grant_problems, grants_for, user_config_problems
     from evalgate.plan.staging import withheld_file_warnings
@@ -59,10 +60,10 @@ def _check_grants(suite: "Suite", settings: "Settings") -> "Suite":
     def problems_in(*, contained: bool) -> list[list[Problem]]:
         return [grant_problems(case, grants_for(case, settings, contained=contained), settings) for case in suite.cases]
 
-    found = problems_in(contained=settings.sandbox != "process")
+    found = problems_in(contained=sandbox.sandbox != "process")
     shared = [*user_config_problems(suite.plugins, settings), *withheld_file_warnings(suite, os.environ)]
     # Docker is slow to import, so it is asked only if the answer matters.
-    if settings.sandbox == "auto" and not (settings.image or settings.dockerfile):
+    if sandbox.sandbox == "auto" and not sandbox.needs_container:
         in_processes = problems_in(contained=False)
         if in_processes != found and (why := _why_no_docker()):
             found = in_processes

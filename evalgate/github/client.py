@@ -1,4 +1,4 @@
-"""Calls to GitHub's API, and what to do when GitHub says no. The runner's own steps use it too, without any library."""
+"""Calls to GitHub's API, with their retries and errors. The runner's steps use it too, so it needs no library."""
 
 import itertools
 import json
@@ -22,7 +22,7 @@ _UNNAMED_LIMIT_SECONDS = 60
 
 
 class GitHubFailed(Exception):
-    """A call failed for good. The message says why and what to do. It never changes a verdict."""
+    """A call failed, and no retry helped. The message says why and what to do. It never changes a verdict."""
 
     def __init__(self, message: str, *, forbidden: bool = False) -> None:
         super().__init__(message)
@@ -71,8 +71,8 @@ class Api(ABC):
                 return
 
 
-def persist(work: Callable[[], T], permission: str) -> T:
-    """Does the work, and starts it over after a passing failure, so that a write whose answer was lost is seen."""
+def with_retries(work: Callable[[], T], permission: str) -> T:
+    """Does the work, and starts it over after a transient failure, so that a write whose answer was lost is seen."""
     attempt = 1
     while True:
         try:
@@ -96,8 +96,8 @@ def is_refusal(error: CallFailed) -> bool:
 def _wait(error: CallFailed, attempt: int) -> float | None:
     if (wait := _rate_limit_wait(error)) is not None:
         return wait
-    passing = error.status is None or error.status >= 500 or error.status in (408, 409)
-    return 2.0 ** (attempt - 1) if passing else None
+    transient = error.status is None or error.status >= 500 or error.status in (408, 409)
+    return 2.0 ** (attempt - 1) if transient else None
 
 
 def _rate_limit_wait(error: CallFailed) -> float | None:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from evalgate.github.client import Api, CallFailed, is_refusal, persist
+from evalgate.github.client import Api, CallFailed, is_refusal, with_retries
 
 PERMISSION = "pull-requests: write"
 
@@ -35,7 +35,7 @@ def post(api: Api, comment: Comment) -> str:
             return _update(api, existing, comment)
         return f"Posted {api.write('POST', f'/issues/{comment.pull_request}/comments', body=comment.body)['html_url']}"
 
-    return persist(attempt, PERMISSION)
+    return with_retries(attempt, PERMISSION)
 
 
 def replace_outdated(api: Api, comment: Comment) -> None:
@@ -46,17 +46,17 @@ def replace_outdated(api: Api, comment: Comment) -> None:
         if existing and all(_marker(listed)["commit"] != comment.commit for listed in existing):
             _update(api, existing, comment)
 
-    persist(attempt, PERMISSION)
+    with_retries(attempt, PERMISSION)
 
 
 def _update(api: Api, existing: list[Any], comment: Comment) -> str:
-    kept, *doubles = existing
+    kept, *duplicates = existing
     if any(_is_newer(api, _marker(other)["commit"], comment) for other in existing):
         return f"Left {kept['html_url']} as it is, since it reports on a newer commit."
     api.write("PATCH", f"/issues/comments/{kept['id']}", body=comment.body)
     # Two first runs that end together each post one.
-    for double in doubles:
-        api.write("DELETE", f"/issues/comments/{double['id']}")
+    for duplicate in duplicates:
+        api.write("DELETE", f"/issues/comments/{duplicate['id']}")
     return f"Updated {kept['html_url']}"
 
 

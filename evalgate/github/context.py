@@ -17,6 +17,8 @@ _DEPENDABOT = "dependabot[bot]"
 
 @dataclass(frozen=True)
 class Context:
+    """The repository, event and commit of the workflow run that evalgate is part of."""
+
     repository: str
     api_url: str
     server_url: str

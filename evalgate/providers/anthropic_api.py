@@ -9,6 +9,8 @@ _BEARER, _KEY, _SUBSCRIPTION = "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLA
 
 
 class AnthropicApi(Provider):
+    """The default provider. It signs in with an API key, a bearer token or a subscription token."""
+
     name = "anthropic"
 
     def __init__(self, environ: Mapping[str, str]) -> None:

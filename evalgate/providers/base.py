@@ -26,17 +26,23 @@ _NO_CREDENTIAL = (
 
 @dataclass(frozen=True)
 class Endpoint:
+    """What a request's path asks for: which model, and whether it costs money."""
+
     # False for counting tokens.
     billed: bool
     model: str
 
 
 class Decoder(Protocol):
+    """Turns the bytes of a provider's reply into Messages API events."""
+
     def feed(self, chunk: bytes) -> list[Event]:
         """The Messages API events that this chunk completes. An empty chunk ends the reply."""
 
 
 class ServerSentEvents:
+    """The decoder of a streamed reply."""
+
     def __init__(self) -> None:
         self._unfinished = b""
 
@@ -45,7 +51,9 @@ class ServerSentEvents:
         return [orjson.loads(line[5:]) for line in lines if line.startswith((b"data: {", b"data:{"))]
 
 
-class WholeJson:
+class JsonBody:
+    """The decoder of a reply that is one JSON object."""
+
     def __init__(self) -> None:
         self._chunks: list[bytes] = []
 
@@ -55,6 +63,8 @@ class WholeJson:
 
 
 class Provider(ABC):
+    """A service that serves the model: where requests go, how they are signed, and how replies are read."""
+
     name: str
     # For people: which credential is in use. None when there is none.
     credential: str | None
@@ -89,7 +99,7 @@ class Provider(ABC):
         return self.base_url + target
 
     def decoder(self, content_type: str) -> Decoder:
-        return ServerSentEvents() if content_type.startswith("text/event-stream") else WholeJson()
+        return ServerSentEvents() if content_type.startswith("text/event-stream") else JsonBody()
 
     @abstractmethod
     def claude_environment(self, url: str) -> dict[str, str]:

@@ -4,7 +4,7 @@ import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from evalgate.errors import UserError
 from evalgate.providers import variables
@@ -15,12 +15,15 @@ from evalgate.secrets import REDACTED, Secrets, credentials_in
 from evalgate.tasks import in_thread
 from evalgate.text import one_line
 
+if TYPE_CHECKING:
+    import requests
+
 T = TypeVar("T")
 # The variable that holds a fixed credential, and the headers that carry it.
 Key = tuple[str, dict[str, str]]
 
 # These choose dearer service tiers, another payer or another operation. Only the operator may set them.
-_OF_THE_CLOUD = ("x-amz", "x-goog-", "x-http-method", "x-method-", "x-ms-", "x-vertex-")
+_OPERATOR_HEADERS = ("x-amz", "x-goog-", "x-http-method", "x-method-", "x-ms-", "x-vertex-")
 _JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*")
 
 
@@ -47,6 +50,12 @@ class Identity(ABC):
 
 
 class Cloud(Provider):
+    """A provider that a CLAUDE_CODE_USE_* variable chooses.
+
+    A subclass is made with its name in the registry and the environment. It sets `base_url`, and passes on a fixed
+    key if the environment has one, and the identity to use otherwise.
+    """
+
     def __init__(self, name: str, environ: Mapping[str, str], key: Key | None, identity: Identity) -> None:
         self.name = name
         self._skip_auth = f"CLAUDE_CODE_SKIP_{name.upper()}_AUTH"
@@ -58,13 +67,13 @@ class Cloud(Provider):
         self._headers = (key[1] if key else {}) | variables.custom_headers(environ)
         self.secrets = variables.secrets_among(self._headers)
         self._environ = environ
-        self._one_at_a_time = threading.Lock()
+        self._identity_lock = threading.Lock()
 
     async def check(self, judge_model: str | None) -> None:
         # A named identity waits for the first live request, so that a fully recorded run loads no cloud library.
         if self._identity and not self._identity.source:
             try:
-                await self._off_the_loop(self._identity.find)
+                await self._call_in_thread(self._identity.find)
             except Exception as error:
                 raise UserError(
                     f"There is no credential for {self.name}. {self._identity.advice} ({self._reason(error)})"
@@ -78,11 +87,13 @@ class Cloud(Provider):
         }
 
     async def authorize(self, url: str, headers: Mapping[str, str], body: bytes) -> dict[str, str]:
-        sent = {name: value for name, value in headers.items() if not name.startswith(_OF_THE_CLOUD)} | self._headers
+        sent = {
+            name: value for name, value in headers.items() if not name.startswith(_OPERATOR_HEADERS)
+        } | self._headers
         if not (identity := self._identity):
             return sent
         try:
-            return sent | await self._off_the_loop(lambda: identity.sign(url, sent, body))
+            return sent | await self._call_in_thread(lambda: identity.sign(url, sent, body))
         except Exception as error:
             if identity.is_transient(error):
                 raise Transient(f"no token could be had: {self._reason(error)}") from error
@@ -91,12 +102,12 @@ class Cloud(Provider):
                 f"Authentication failed: {self.credential} gave no token ({self._reason(error)}). {identity.advice}",
             ) from error
 
-    async def _off_the_loop(self, call: Callable[[], T]) -> T:
-        def in_turn() -> T:
-            with self._one_at_a_time:
+    async def _call_in_thread(self, call: Callable[[], T]) -> T:
+        def locked() -> T:
+            with self._identity_lock:
                 return call()
 
-        return await in_thread(in_turn)
+        return await in_thread(locked)
 
     def _reason(self, error: Exception) -> str:
         """A token service may quote the assertion that it refused."""
@@ -111,9 +122,35 @@ def bearer_key(environ: Mapping[str, str], variable: str) -> Key | None:
 
 
 def require_together(environ: Mapping[str, str], *names: str) -> None:
-    """The libraries pass over half a login in silence, and then use another."""
+    """The libraries silently ignore an incomplete login, and then use another."""
     missing = [name for name in names if not variables.given(environ, name)]
     if missing and (present := variables.given(environ, *names)):
         raise UserError(
             f"{present} is set without {' and '.join(missing)}. Set {' and '.join(names)}, or none of them."
         )
+
+
+def token_session(environ: Mapping[str, str]) -> "requests.Session":
+    """For Google's and Microsoft's libraries. It reads the proxy variables by itself."""
+    import requests.adapters
+
+    context = variables.tls_context(environ)
+
+    class Adapter(requests.adapters.HTTPAdapter):
+        def build_connection_pool_key_attributes(self, *arguments: Any, **options: Any) -> Any:
+            host, pool = super().build_connection_pool_key_attributes(*arguments, **options)
+            return host, {**pool, "ssl_context": context}
+
+    session = requests.Session()
+    session.mount("https://", Adapter())
+    return session
+
+
+def is_unreachable(error: BaseException | None) -> bool:
+    """Whether a library's error was caused by a `token_session` that could not connect."""
+    from requests import exceptions
+
+    while error and not isinstance(error, exceptions.RequestException):
+        error = error.__cause__ or error.__context__
+    failed = isinstance(error, exceptions.ConnectionError | exceptions.Timeout)
+    return failed and not isinstance(error, exceptions.SSLError)

@@ -30,7 +30,7 @@ _UNKNOWN_MODEL = re.compile(
 )
 _TOO_LONG = re.compile(r"(prompt|input) is too long|exceeds? (the )?context", re.IGNORECASE)
 _NAMED_LIMIT = re.compile(r"(input|output) tokens per minute|requests per")
-# That of Bedrock.
+# The lowest limit that any provider sets on a request, in bytes. It is Bedrock's.
 _LOWEST_REQUEST_LIMIT = 20_000_000
 # Not implemented, wrong HTTP version, a misconfigured server, a login page and a bad certificate behind a CDN.
 _PERMANENT_SERVER_ERRORS = (501, 505, 506, 508, 510, 511, 526)

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 
 from evalgate.errors import UserError
 from evalgate.providers import variables
-from evalgate.providers.cloud import Cloud, Identity, Key, bearer_key
-from evalgate.providers.variables import is_unreachable, token_session
+from evalgate.providers.cloud import Cloud, Identity, Key, bearer_key, is_unreachable, token_session
 
 if TYPE_CHECKING:
     from azure.core.credentials import TokenProvider
@@ -26,7 +25,20 @@ _SECONDS = 30
 _KEY, _RESOURCE, _URL = "ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_FOUNDRY_RESOURCE", "ANTHROPIC_FOUNDRY_BASE_URL"
 
 
+class Foundry(Cloud):
+    """The provider for Microsoft Foundry."""
+
+    model_advice = "the resource needs a deployment of that name"
+
+    def __init__(self, name: str, environ: Mapping[str, str]) -> None:
+        self.base_url = variables.base_url(environ, _URL) or _default_url(environ)
+        key = bearer_key(environ, "ANTHROPIC_FOUNDRY_AUTH_TOKEN") or _api_key(environ)
+        super().__init__(name, environ, key, AzureIdentity(environ))
+
+
 class AzureIdentity(Identity):
+    """A login with Microsoft Entra ID, by the job's OIDC token or by Azure's default credentials."""
+
     fallback = "the default Azure credentials"
     advice = (
         "In a workflow, grant `id-token: write` and run azure/login first, or set AZURE_CLIENT_ID and AZURE_TENANT_ID. "
@@ -81,16 +93,7 @@ class AzureIdentity(Identity):
         return str(response.json()["value"])
 
 
-class Foundry(Cloud):
-    model_advice = "the resource needs a deployment of that name"
-
-    def __init__(self, name: str, environ: Mapping[str, str]) -> None:
-        self.base_url = variables.base_url(environ, _URL) or _own_url(environ)
-        key = bearer_key(environ, "ANTHROPIC_FOUNDRY_AUTH_TOKEN") or _api_key(environ)
-        super().__init__(name, environ, key, AzureIdentity(environ))
-
-
-def _own_url(environ: Mapping[str, str]) -> str:
+def _default_url(environ: Mapping[str, str]) -> str:
     if not variables.given(environ, _RESOURCE):
         raise UserError(f"CLAUDE_CODE_USE_FOUNDRY is set, but no resource. Set {_RESOURCE} or {_URL}.")
     return f"https://{variables.host_label(environ, _RESOURCE, 'my-resource')}.services.ai.azure.com/anthropic"

@@ -4,7 +4,7 @@ The action's steps on the runner read this list too, with Python 3.10's standard
 given by name, and is imported only once it is chosen.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
@@ -30,6 +30,10 @@ class Registration:
     files: tuple[str, ...] = ()
     # Whether it signs in with the job's OIDC token, which the container otherwise does not get.
     uses_oidc: bool = False
+
+    def load(self) -> Callable[..., "Provider"]:
+        provider_class: Callable[..., Provider] = resolve_name(f"evalgate.providers.{self.class_name}")
+        return provider_class
 
 
 _ANTHROPIC = Registration(
@@ -76,12 +80,11 @@ def switch_variable(cloud: str) -> str:
 
 
 def choose_provider(environ: Mapping[str, str]) -> "Provider":
-    provider: Provider
     match [name for name in dict.fromkeys([*CLOUDS, *_OTHER_CLOUDS]) if is_on(environ, switch_variable(name))]:
         case []:
-            provider = resolve_name(f"evalgate.providers.{_ANTHROPIC.class_name}")(environ)
+            return _ANTHROPIC.load()(environ)
         case [name] if name in CLOUDS:
-            provider = resolve_name(f"evalgate.providers.{CLOUDS[name].class_name}")(name, environ)
+            return CLOUDS[name].load()(name, environ)
         case [name]:
             raise UserError(
                 f"{switch_variable(name)} is set, and evalgate cannot use that provider. "
@@ -89,4 +92,3 @@ def choose_provider(environ: Mapping[str, str]) -> "Provider":
             )
         case several:
             raise UserError(f"{' and '.join(map(switch_variable, several))} are set at once. Keep one.")
-    return provider

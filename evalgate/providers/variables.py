@@ -3,7 +3,6 @@
 import re
 import ssl
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from evalgate.errors import UserError
@@ -12,8 +11,6 @@ from evalgate.proxies import is_http_url
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)[ \t]*:([ -~\t]*)", re.ASCII)
 # A header such as X-Team holds an ordinary word, which must not be blanked out of traces.
 _CREDENTIAL_HEADER = re.compile(r"auth|cookie|credential|jwt|key|password|secret|signature|token")
-if TYPE_CHECKING:
-    import requests
 
 
 def given(environ: Mapping[str, str], *variables: str) -> str | None:
@@ -88,29 +85,3 @@ def tls_context(environ: Mapping[str, str]) -> ssl.SSLContext:
             f"Give the path of a PEM file{also if variable == 'CLAUDE_CODE_CLIENT_CERT' else ''}."
         ) from error
     return context
-
-
-def token_session(environ: Mapping[str, str]) -> "requests.Session":
-    """For Google's and Microsoft's libraries. It reads the proxy variables by itself."""
-    import requests.adapters
-
-    context = tls_context(environ)
-
-    class Adapter(requests.adapters.HTTPAdapter):
-        def build_connection_pool_key_attributes(self, *arguments: Any, **options: Any) -> Any:
-            host, pool = super().build_connection_pool_key_attributes(*arguments, **options)
-            return host, {**pool, "ssl_context": context}
-
-    session = requests.Session()
-    session.mount("https://", Adapter())
-    return session
-
-
-def is_unreachable(error: BaseException | None) -> bool:
-    """Whether such a session's failure to connect lies behind a library's error."""
-    from requests import exceptions
-
-    while error and not isinstance(error, exceptions.RequestException):
-        error = error.__cause__ or error.__context__
-    failed = isinstance(error, exceptions.ConnectionError | exceptions.Timeout)
-    return failed and not isinstance(error, exceptions.SSLError)

@@ -17,14 +17,13 @@ from evalgate.errors import UserError
 from evalgate.formats.messages import Json
 from evalgate.providers import variables
 from evalgate.providers.base import PLACEHOLDER, Endpoint, sdk_options
-from evalgate.providers.cloud import Cloud, Identity
-from evalgate.providers.variables import is_unreachable, token_session
+from evalgate.providers.cloud import Cloud, Identity, is_unreachable, token_session
 
-_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
-_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 if TYPE_CHECKING:
     import httpx2
 
+_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
+_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _PROJECT, _REGION = "evalgate", "global"
 _PATH = re.compile(
     rf"/projects/{_PROJECT}/locations/{_REGION}/publishers/anthropic/models/"
@@ -40,7 +39,76 @@ _REGIONAL_PREMIUM = 1.1
 _FIRST_WITH_PREMIUM = (4, 5)
 
 
+class Vertex(Cloud):
+    """The provider for Google Vertex AI."""
+
+    model_advice = "enable it in Model Garden, and set CLOUD_ML_REGION to a region that has it, such as global"
+
+    def __init__(self, name: str, environ: Mapping[str, str]) -> None:
+        identity = GoogleIdentity(environ)
+        super().__init__(name, environ, None, identity)
+        self.secrets += identity.secrets
+        self._gateway = variables.base_url(environ, "ANTHROPIC_VERTEX_BASE_URL")
+        self.base_url = self._gateway or _default_url("global")
+        named = variables.given(environ, "ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT")
+        self._project = environ[named].strip() if named else identity.project
+        regions = {
+            name: variables.host_label(environ, name, "us-east5")
+            for name in environ
+            if (name == "CLOUD_ML_REGION" or name.startswith(_REGION_OF_MODEL)) and variables.given(environ, name)
+        }
+        self._region = regions.pop("CLOUD_ML_REGION", None)
+        self._regions = {
+            _family_and_version(name.removeprefix(_REGION_OF_MODEL)): region for name, region in regions.items()
+        }
+
+    async def check(self, judge_model: str | None) -> None:
+        self._require_project()
+        await super().check(judge_model)
+
+    def premium(self, model: str) -> float:
+        _, version = _family_and_version(model)
+        is_older = bool(version) and version < _FIRST_WITH_PREMIUM
+        return 1 if is_older or self._region_of(model) == "global" else _REGIONAL_PREMIUM
+
+    def endpoint(self, path: str, body: Json) -> Endpoint | None:
+        if not (match := _PATH.fullmatch(path)):
+            return None
+        if match["model"] == "count-tokens":
+            return Endpoint(billed=False, model=body["model"])
+        return Endpoint(billed=True, model=unquote(match["model"]))
+
+    def url(self, target: str) -> str:
+        action = target.partition("?")[0].rpartition("/")[2]
+        region = self._region_of(unquote(action).partition(":")[0])
+        place = f"projects/{quote(self._require_project(), safe=':')}/locations/{region}"
+        return f"{self._gateway or _default_url(region)}/{place}/publishers/anthropic/models/{action}"
+
+    def claude_environment(self, url: str) -> dict[str, str]:
+        return super().claude_environment(url) | {"ANTHROPIC_VERTEX_PROJECT_ID": _PROJECT, "CLOUD_ML_REGION": _REGION}
+
+    def sdk_client(self, url: str, http_client: "httpx2.AsyncClient") -> Any:
+        from anthropic import AsyncAnthropicVertex
+
+        options = sdk_options(http_client, anthropic_version="vertex-2023-10-16")
+        return AsyncAnthropicVertex(
+            base_url=url, project_id=_PROJECT, region=_REGION, access_token=PLACEHOLDER, **options
+        )
+
+    def _region_of(self, model: str) -> str:
+        family, version = _family_and_version(model)
+        default = _CLAUDE_CODES_DEFAULT_REGION if () < version <= _LAST_IN_SINGLE_REGIONS else _ITS_MULTI_REGION
+        return self._regions.get((family, version), self._region or default)
+
+    def _require_project(self) -> str:
+        if not self._project:
+            raise UserError("CLAUDE_CODE_USE_VERTEX is set, but no project. Set ANTHROPIC_VERTEX_PROJECT_ID.")
+        return self._project
+
+
 class GoogleIdentity(Identity):
+    """A login with Google's Application Default Credentials."""
+
     fallback = "the default Google credentials"
     advice = f"Run google-github-actions/auth or `gcloud auth application-default login` first, or set {_FILE}."
 
@@ -84,76 +152,13 @@ class GoogleIdentity(Identity):
         return with_scopes_if_required(credentials, _SCOPES)  # type: ignore[no-untyped-call]
 
 
-class Vertex(Cloud):
-    model_advice = "enable it in Model Garden, and set CLOUD_ML_REGION to a region that has it, such as global"
-
-    def __init__(self, name: str, environ: Mapping[str, str]) -> None:
-        identity = GoogleIdentity(environ)
-        super().__init__(name, environ, None, identity)
-        self.secrets += identity.secrets
-        self._gateway = variables.base_url(environ, "ANTHROPIC_VERTEX_BASE_URL")
-        self.base_url = self._gateway or _own_url("global")
-        named = variables.given(environ, "ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT")
-        self._project = environ[named].strip() if named else identity.project
-        regions = {
-            name: variables.host_label(environ, name, "us-east5")
-            for name in environ
-            if (name == "CLOUD_ML_REGION" or name.startswith(_REGION_OF_MODEL)) and variables.given(environ, name)
-        }
-        self._region = regions.pop("CLOUD_ML_REGION", None)
-        self._regions = {_release(name.removeprefix(_REGION_OF_MODEL)): region for name, region in regions.items()}
-
-    async def check(self, judge_model: str | None) -> None:
-        self._require_project()
-        await super().check(judge_model)
-
-    def premium(self, model: str) -> float:
-        _, version = _release(model)
-        is_older = bool(version) and version < _FIRST_WITH_PREMIUM
-        return 1 if is_older or self._region_of(model) == "global" else _REGIONAL_PREMIUM
-
-    def endpoint(self, path: str, body: Json) -> Endpoint | None:
-        if not (match := _PATH.fullmatch(path)):
-            return None
-        if match["model"] == "count-tokens":
-            return Endpoint(billed=False, model=body["model"])
-        return Endpoint(billed=True, model=unquote(match["model"]))
-
-    def url(self, target: str) -> str:
-        action = target.partition("?")[0].rpartition("/")[2]
-        region = self._region_of(unquote(action).partition(":")[0])
-        place = f"projects/{quote(self._require_project(), safe=':')}/locations/{region}"
-        return f"{self._gateway or _own_url(region)}/{place}/publishers/anthropic/models/{action}"
-
-    def claude_environment(self, url: str) -> dict[str, str]:
-        return super().claude_environment(url) | {"ANTHROPIC_VERTEX_PROJECT_ID": _PROJECT, "CLOUD_ML_REGION": _REGION}
-
-    def sdk_client(self, url: str, http_client: "httpx2.AsyncClient") -> Any:
-        from anthropic import AsyncAnthropicVertex
-
-        options = sdk_options(http_client, anthropic_version="vertex-2023-10-16")
-        return AsyncAnthropicVertex(
-            base_url=url, project_id=_PROJECT, region=_REGION, access_token=PLACEHOLDER, **options
-        )
-
-    def _region_of(self, model: str) -> str:
-        family, version = _release(model)
-        default = _CLAUDE_CODES_DEFAULT_REGION if () < version <= _LAST_IN_SINGLE_REGIONS else _ITS_MULTI_REGION
-        return self._regions.get((family, version), self._region or default)
-
-    def _require_project(self) -> str:
-        if not self._project:
-            raise UserError("CLAUDE_CODE_USE_VERTEX is set, but no project. Set ANTHROPIC_VERTEX_PROJECT_ID.")
-        return self._project
-
-
-def _own_url(region: str) -> str:
+def _default_url(region: str) -> str:
     if region in ("us", "eu"):
         return f"https://aiplatform.{region}.rep.googleapis.com/v1"
     return f"https://{'' if region == 'global' else f'{region}-'}aiplatform.googleapis.com/v1"
 
 
-def _release(name: str) -> tuple[str, tuple[int, ...]]:
+def _family_and_version(name: str) -> tuple[str, tuple[int, ...]]:
     """The family and version. Variables write them in either order: HAIKU_4_5, 4_0_SONNET."""
     words = re.split(r"[-_]", name.lower().partition("@")[0].removeprefix("claude-"))
     version = tuple(int(word) for word in words if word.isdecimal() and 0 < int(word) < 100)

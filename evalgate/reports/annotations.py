@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from itertools import chain
 
 from evalgate.reports import overview
-from evalgate.reports.cases import explanation, grader_misses, worst_first
+from evalgate.reports.cases import explanation, failed_graders, worst_first
 from evalgate.reports.links import Links, repository_path
-from evalgate.reports.problems import summarize_faults
+from evalgate.reports.plugin_faults import summarize_faults
 from evalgate.reports.workflow_commands import command
 from evalgate.results.document import CaseResult, ProblemInfo, ResultDocument, SuiteInfo
 from evalgate.text import count, one_line
@@ -17,6 +17,8 @@ MOST_PER_LEVEL = 9
 
 @dataclass(frozen=True)
 class Annotation:
+    """A message that GitHub shows on the check, and on a file's line if it has one."""
+
     title: str
     message: str
     file: str | None = None
@@ -24,21 +26,21 @@ class Annotation:
 
 
 def render_annotations(document: ResultDocument, links: Links) -> str:
-    failed = [case for case in worst_first(document.cases) if _needs_its_own(case)]
+    failed = [case for case in worst_first(document.cases) if _needs_own_annotation(case)]
     faults = summarize_faults(document)
     gates = [Annotation("Hook could not start", fault.text) for fault in faults if fault.fails_a_case]
     gates += [Annotation("Failed gate", failure.message) for failure in overview.suite_gates(document)]
     gates += map(_of_case, failed)
-    errors = [_of_problem(problem) for problem in overview.load_errors(document)]
+    errors = [_of_problem(problem) for problem in overview.problems(document, "error")]
     warnings = [Annotation("Hook or server did not work", fault.text) for fault in faults if not fault.fails_a_case]
     warnings += map(_of_problem, overview.problems(document, "warning"))
-    # Gates that --report-only forgave must not look like the cause of a red check. They follow the first warnings,
+    # Failed gates under --report-only must not look like the cause of a red check. They follow the first warnings,
     # so that neither kind crowds the other out.
     if document.verdict.exit_code == 0:
         warnings[MOST_PER_LEVEL // 2 : MOST_PER_LEVEL // 2] = gates
     else:
         errors += gates
-    if notices := list(overview.notices(document)):
+    if notices := list(overview.loosening_notices(document)):
         lines = [overview.headline(document), *notices]
         warnings.insert(0, Annotation("Checks changed since the base", "\n".join(lines)))
     if document.partial:
@@ -49,14 +51,14 @@ def render_annotations(document: ResultDocument, links: Links) -> str:
     return "".join(f"{line}\n" for line in commands)
 
 
-def _needs_its_own(case: CaseResult) -> bool:
+def _needs_own_annotation(case: CaseResult) -> bool:
     """A hook that could not start has one annotation for all of its cases."""
     return case.verdict.status == "failed" and any(each.gate != "hook_not_started" for each in case.verdict.failures)
 
 
 def _of_case(case: CaseResult) -> Annotation:
     title, message = f"{case.name} failed", "\n".join(one_line(line, 400) for line in explanation(case))
-    if misses := grader_misses(case):
+    if misses := failed_graders(case):
         return Annotation(title, message, misses[0].file, misses[0].line)
     return Annotation(title, message, case.file)
 

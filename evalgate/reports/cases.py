@@ -34,10 +34,29 @@ CHANGES = {
 _URGENCY = {"failed": 0, "incomplete": 1, "passed": 2, "skipped": 3}
 
 
+@dataclass(frozen=True)
+class FailedGrader:
+    """A grader that failed in some of a case's runs with the plugin, and its reasons."""
+
+    name: str
+    failed: int
+    graded: int
+    scored: bool
+    weight: float
+    # The commonest first.
+    reasons: list[str]
+    file: str | None
+    line: int | None
+
+    @property
+    def tally(self) -> str:
+        return f"failed {self.failed} of {count(self.graded, 'run')}" + ("" if self.scored else " (not scored)")
+
+
 def worst_first(cases: list[CaseResult]) -> list[CaseResult]:
     def rank(case: CaseResult) -> tuple[int, bool, float, float]:
         means = case.aggregates
-        return _URGENCY[case.verdict.status], not is_shaky(case), means.score or 0, means.delta or 0
+        return _URGENCY[case.verdict.status], not passed_with_warnings(case), means.score or 0, means.delta or 0
 
     return sorted(cases, key=rank)
 
@@ -46,7 +65,7 @@ def needs_attention(case: CaseResult) -> bool:
     return case.verdict.status in ("failed", "incomplete")
 
 
-def is_shaky(case: CaseResult) -> bool:
+def passed_with_warnings(case: CaseResult) -> bool:
     """It passed, but under loosened gates, on a run that was cut short, or with a hook or a server that failed."""
     troubled = any(ending(run) or run.plugin_faults for run in arm_runs(case, "with"))
     return case.verdict.status == "passed" and (troubled or _is_loosened(case))
@@ -92,9 +111,9 @@ def flags(case: CaseResult) -> list[str]:
         *loosened,
         *_missing(case),
         *_faults(case),
-        *_steadiness(case, graded),
+        *_instability(case, graded),
         *_firing(case, graded),
-        *_mishaps(case),
+        *_run_problems(case),
     ]
 
 
@@ -115,7 +134,7 @@ def _faults(case: CaseResult) -> Iterator[str]:
             yield f"{noun} {happened} {times}/{len(runs)}"
 
 
-def _steadiness(case: CaseResult, graded: list[Run]) -> Iterator[str]:
+def _instability(case: CaseResult, graded: list[Run]) -> Iterator[str]:
     passed = sum(run.passed for run in graded)
     if case.aggregates.score is not None and 0 < passed < len(graded):
         yield f"unstable: {passed}/{len(graded)} passed"
@@ -128,7 +147,7 @@ def _firing(case: CaseResult, graded: list[Run]) -> Iterator[str]:
         yield f"fired {fired}/{len(graded)}" + (" but must not" if case.must_not_trigger else "")
 
 
-def _mishaps(case: CaseResult) -> Iterator[str]:
+def _run_problems(case: CaseResult) -> Iterator[str]:
     # The baseline's timeouts and aborts are named too, since they raise Δ.
     for suffix, runs in (("", case.arms.with_), (" without the plugin", case.arms.without or [])):
         endings = Counter(ending(run) for run in runs if run.status == "graded")
@@ -146,40 +165,25 @@ def ending(run: Run) -> str:
     return {"timeout": "timed out", "max_turns": "hit the turn limit", None: ""}[run.limit_hit]
 
 
-@dataclass(frozen=True)
-class GraderMiss:
-    name: str
-    failed: int
-    graded: int
-    scored: bool
-    weight: float
-    # The commonest first.
-    reasons: list[str]
-    file: str | None
-    line: int | None
-
-    @property
-    def tally(self) -> str:
-        return f"failed {self.failed} of {count(self.graded, 'run')}" + ("" if self.scored else " (not scored)")
-
-
-def grader_misses(case: CaseResult) -> list[GraderMiss]:
+def failed_graders(case: CaseResult) -> list[FailedGrader]:
     """The graders that failed with the plugin, the one that lost the most score first."""
     results: dict[str, list[GraderResult]] = {}
     for run in arm_runs(case, "with"):
         for result in run.graders if run.status == "graded" else []:
             if not result.skipped:
                 results.setdefault(result.name, []).append(result)
-    misses = [_miss(case, verdicts) for verdicts in results.values() if not all(each.passed for each in verdicts)]
+    misses = [
+        _failed_grader(case, verdicts) for verdicts in results.values() if not all(each.passed for each in verdicts)
+    ]
     return sorted(misses, key=lambda miss: (not miss.scored, -miss.weight * miss.failed))
 
 
-def _miss(case: CaseResult, results: list[GraderResult]) -> GraderMiss:
+def _failed_grader(case: CaseResult, results: list[GraderResult]) -> FailedGrader:
     first = results[0]
     failures = [result for result in results if not result.passed]
     reasons = Counter(reason for result in failures for reason in _reasons(result))
     declared = next((grader for grader in case.graders if grader.name == first.name and grader.file), None)
-    return GraderMiss(
+    return FailedGrader(
         name=first.name,
         failed=len(failures),
         graded=len(results),
@@ -217,16 +221,16 @@ def troubles(case: CaseResult) -> list[str]:
     return lines
 
 
-def chief_reason(case: CaseResult) -> str:
+def main_reason(case: CaseResult) -> str:
     """A with-arm run's error, or else the heaviest failing grader."""
     if trouble := next(filter(None, map(run_trouble, case.arms.with_)), ""):
         return trouble
-    return next((": ".join([miss.name, *miss.reasons[:1]]) for miss in grader_misses(case)), "")
+    return next((": ".join([miss.name, *miss.reasons[:1]]) for miss in failed_graders(case)), "")
 
 
 def explanation(case: CaseResult) -> list[str]:
     """Everything that is known of why a case did not pass, a line each."""
     lines = [failure.summary for failure in case.verdict.failures] + troubles(case)
-    for miss in grader_misses(case):
+    for miss in failed_graders(case):
         lines += [f"{miss.name} {miss.tally}", *(f"  {reason}" for reason in miss.reasons[:3])]
     return lines + [finding.message for finding in case.verdict.findings]

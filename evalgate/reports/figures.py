@@ -38,7 +38,7 @@ def per_run(arm: ArmSummary | None) -> str:
 
 
 def tokens(used: Tokens) -> str:
-    return f"{used.input + used.output + used.cache_read + used.cache_write:,}"
+    return f"{used.total:,}"
 
 
 def duration(seconds: float) -> str:

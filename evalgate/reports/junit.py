@@ -7,8 +7,10 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from evalgate.reports import cases, figures, overview
 from evalgate.reports.cases import explanation
-from evalgate.reports.links import Links, repository_path, reproduce_command
-from evalgate.reports.problems import FaultSummary, problem_lines, summarize_faults
+from evalgate.reports.links import Links, repository_path
+from evalgate.reports.plugin_faults import FaultSummary, summarize_faults
+from evalgate.reports.problems import problem_lines
+from evalgate.reports.reproduce import reproduce_command
 from evalgate.results.document import CaseResult, ResultDocument
 from evalgate.results.scores import case_runs
 from evalgate.text import inert, one_line
@@ -32,7 +34,7 @@ def render_junit(document: ResultDocument, links: Links) -> str:
     for test in tests:
         test.classname = name
     suite.add_testcases(tests)
-    warnings = list(overview.notices(document))
+    warnings = list(overview.loosening_notices(document))
     warnings += [fault.text for fault in faults if not fault.fails_a_case]
     warnings += [problem_lines(problem, document.suite.path) for problem in overview.problems(document, "warning")]
     if warnings:
@@ -49,7 +51,7 @@ def _suite_faults(document: ResultDocument, faults: list[FaultSummary]) -> Itera
     """Without these, a reader of the XML would see only green where the check is red."""
     if document.partial:
         yield _fault("complete result", Error, overview.partial_notice(document), document.partial_reason)
-    for number, error in enumerate(overview.load_errors(document), 1):
+    for number, error in enumerate(overview.problems(document, "error"), 1):
         yield _fault(f"load error {number}", Error, problem_lines(error, document.suite.path), "load_error")
     for number, fault in enumerate((fault for fault in faults if fault.fails_a_case), 1):
         yield _fault(f"hook fault {number}", Failure, fault.text, fault.kind, brief=fault.title)

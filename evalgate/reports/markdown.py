@@ -8,9 +8,9 @@ from typing import Any
 from jinja2 import Template
 
 from evalgate.reports import gfm, overview
-from evalgate.reports.cases import flags, is_shaky, needs_attention, worst_first
+from evalgate.reports.cases import flags, needs_attention, passed_with_warnings, worst_first
 from evalgate.reports.links import Links
-from evalgate.reports.problems import summarize_faults
+from evalgate.reports.plugin_faults import summarize_faults
 from evalgate.reports.templating import environment
 from evalgate.results.document import CaseResult, ResultDocument
 
@@ -19,7 +19,7 @@ SPARE = 1000
 COMMENT_CHARACTERS = 65_536
 SUMMARY_BYTES = 1024 * 1024
 # The headings, folds and "and N more" lines between the parts that are measured.
-_JOINERY = 2000
+_CONNECTING_TEXT = 2000
 # With more cases than this, those that passed are folded away.
 _MOST_OPEN_ROWS = 15
 # Further warnings are folded away with the notes.
@@ -27,14 +27,14 @@ _MOST_OPEN_WARNINGS = 5
 
 
 @dataclass
-class Room:
+class SizeBudget:
     """What is left of a size limit."""
 
     left: int
     measure: Callable[[str], int]
 
     def fill(self, parts: Iterable[str], share: float = 1) -> list[str]:
-        """The leading parts that fit into a share of the room. The rest are never rendered."""
+        """The leading parts that fit into a share of the budget. The rest are never rendered."""
         reserved = self.left * (1 - share)
         taken = []
         for part in parts:
@@ -48,12 +48,12 @@ class Room:
 
 def render_comment(document: ResultDocument, links: Links) -> str:
     # Counted in UTF-16 units, the stricter way to read GitHub's "characters".
-    room = Room(COMMENT_CHARACTERS, lambda part: len(part.encode("utf-16-le")) // 2)
-    return _render(document, links, room, with_trend=False)
+    budget = SizeBudget(COMMENT_CHARACTERS, lambda part: len(part.encode("utf-16-le")) // 2)
+    return _render(document, links, budget, with_trend=False)
 
 
 def render_summary(document: ResultDocument, links: Links) -> str:
-    return _render(document, links, Room(SUMMARY_BYTES, lambda part: len(part.encode())), with_trend=True)
+    return _render(document, links, SizeBudget(SUMMARY_BYTES, lambda part: len(part.encode())), with_trend=True)
 
 
 @cache
@@ -64,7 +64,7 @@ def _template() -> Template:
     return markdown.get_template("comment.md.j2")
 
 
-def _render(document: ResultDocument, links: Links, room: Room, *, with_trend: bool) -> str:
+def _render(document: ResultDocument, links: Links, budget: SizeBudget, *, with_trend: bool) -> str:
     shown = {
         "two_arms": overview.has_baseline(document),
         "has_base": overview.has_comparison(document),
@@ -72,28 +72,28 @@ def _render(document: ResultDocument, links: Links, room: Room, *, with_trend: b
     }
     macros: Any = _template().make_module({"document": document, "links": links, "gfm": gfm, **shown})
     ranked = worst_first(document.cases)
-    urgent = [case for case in ranked if needs_attention(case) or is_shaky(case)]
-    calm = ranked[len(urgent) :]
+    urgent = [case for case in ranked if needs_attention(case) or passed_with_warnings(case)]
+    passing = ranked[len(urgent) :]
     advised = [case for case in ranked if case.verdict.findings and not needs_attention(case)]
-    errors = overview.load_errors(document)
+    errors = overview.problems(document, "error")
     faults, warnings = summarize_faults(document), overview.problems(document, "warning")
 
     head, foot = macros.head(), macros.foot()
-    room.left -= SPARE + _JOINERY + room.measure(head + foot)
+    budget.left -= SPARE + _CONNECTING_TEXT + budget.measure(head + foot)
     # In order of need. A share keeps one long list from crowding out the next.
-    gates = room.fill(map(macros.suite_gate, overview.suite_gates(document)), 0.1)
-    error_lines = room.fill(map(macros.problem, errors), 0.25 if urgent else 0.8)
-    fault_lines = room.fill(map(macros.fault, faults), 0.4)
-    warning_lines = room.fill(map(macros.problem, warnings[:_MOST_OPEN_WARNINGS]), 0.2)
-    urgent_rows = room.fill(map(macros.row, urgent), 0.6)
-    folds = room.fill(map(macros.fold, _worth_explaining(urgent[: len(urgent_rows)])), 0.95)
-    urgent_rows += room.fill(map(macros.row, urgent[len(urgent_rows) :]))
-    trend = room.fill([macros.trend()] if with_trend and len(document.trend) > 1 else [])
-    calm_rows = room.fill(map(macros.row, calm if len(urgent_rows) == len(urgent) else []), 0.8)
-    advice = room.fill(map(macros.advice, advised), 0.7)
+    gates = budget.fill(map(macros.suite_gate, overview.suite_gates(document)), 0.1)
+    error_lines = budget.fill(map(macros.problem, errors), 0.25 if urgent else 0.8)
+    fault_lines = budget.fill(map(macros.fault, faults), 0.4)
+    warning_lines = budget.fill(map(macros.problem, warnings[:_MOST_OPEN_WARNINGS]), 0.2)
+    urgent_rows = budget.fill(map(macros.row, urgent), 0.6)
+    folds = budget.fill(map(macros.fold, _worth_explaining(urgent[: len(urgent_rows)])), 0.95)
+    urgent_rows += budget.fill(map(macros.row, urgent[len(urgent_rows) :]))
+    trend = budget.fill([macros.trend()] if with_trend and len(document.trend) > 1 else [])
+    passing_rows = budget.fill(map(macros.row, passing if len(urgent_rows) == len(urgent) else []), 0.8)
+    advice = budget.fill(map(macros.advice, advised), 0.7)
     further = warnings[len(warning_lines) :]
     notes = further + overview.problems(document, "note")
-    note_lines = room.fill(map(macros.problem, notes))
+    note_lines = budget.fill(map(macros.problem, notes))
 
     folded = len(ranked) > _MOST_OPEN_ROWS
     sections = [
@@ -101,10 +101,10 @@ def _render(document: ResultDocument, links: Links, room: Room, *, with_trend: b
         "".join(gates),
         macros.listing("Load errors", error_lines, len(errors)),
         macros.listing("Hooks and servers that did not work", fault_lines, len(faults)),
-        macros.table(urgent_rows if folded else urgent_rows + calm_rows),
+        macros.table(urgent_rows if folded else urgent_rows + passing_rows),
         *folds,
-        macros.calm_table(calm_rows, calm) if folded else "",
-        macros.left_out(len(ranked) - len(urgent_rows + calm_rows), len(_worth_explaining(urgent)) - len(folds)),
+        macros.passing_table(passing_rows, passing) if folded else "",
+        macros.left_out(len(ranked) - len(urgent_rows + passing_rows), len(_worth_explaining(urgent)) - len(folds)),
         macros.listing("Warnings", warning_lines, len(warning_lines)),
         macros.folded_listing("More warnings and notes" if further else "Notes", note_lines, len(notes)),
         macros.folded_listing("Advice on cases that passed", advice, len(advised)),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from evalgate.reports import figures
 from evalgate.reports.cases import CHANGES, PARTIAL_REASONS
 from evalgate.results.document import GateFailure, Loosening, ProblemInfo, ResultDocument, Run, SuiteAggregates
+from evalgate.results.exit_code import load_errors
 from evalgate.results.scores import all_runs, failed_to_start, has_unchecked_min_delta
 from evalgate.text import count, listed, one_line
 
@@ -15,53 +16,10 @@ _MOST_NOTICES = 20
 _SOURCES = {"live": "live", "continued": "continued live from a recording", "replayed": "replayed", "reused": "reused"}
 
 
-def loosened_gates_phrase(document: ResultDocument) -> str:
-    """What follows the verdict in the headline of a green check that may owe its colour to loosened gates."""
-    if document.verdict.exit_code or document.partial:
-        return ""
-    suspects = [each for each, _ in _loosenings(document) if each.needed is not False]
-    phrases = list(dict.fromkeys(map(_phrase, sorted(suspects, key=lambda each: not each.needed))))
-    if removed := document.base and document.base.removed_cases:
-        phrases.append(f"{'case' if len(removed) == 1 else 'cases'} {listed(removed)} removed")
-    if not phrases:
-        return ""
-    if len(phrases) > _MOST_IN_HEADLINE:
-        phrases[_MOST_IN_HEADLINE - 1 :] = [f"{len(phrases) - _MOST_IN_HEADLINE + 1:,} more"]
-    only = "only " if any(each.needed for each in suspects) else ""
-    return f"{only}under loosened gates ({'; '.join(phrases)})"
-
-
-def notices(document: ResultDocument) -> Iterator[str]:
-    """A sentence for each loosening, with its cases, whether or not the result needed it."""
-    cases: dict[str, list[str]] = {}
-    for loosening, name in sorted(_loosenings(document), key=lambda pair: pair[0].needed is False):
-        cases.setdefault(_phrase(loosening), []).extend([name] if name else [])
-    for phrase, names in list(cases.items())[:_MOST_NOTICES]:
-        yield f"Loosened since the base: {phrase}{f' in {listed(names, 5)}' if names else ''}."
-    if len(cases) > _MOST_NOTICES:
-        yield f"The result document lists {count(len(cases) - _MOST_NOTICES, 'more loosened gate')}."
-    if removed := document.base and document.base.removed_cases:
-        yield f"{count(len(removed), 'case')} removed since the base: {listed(removed, 20)}."
-    edited = [f"{case.name}/{name}" for case in document.cases if case.base for name in case.base.edited_graders]
-    if edited:
-        yield f"{count(len(edited), 'grader')} edited since the base: {listed(edited, 5)}."
-
-
-def _loosenings(document: ResultDocument) -> list[tuple[Loosening, str | None]]:
-    """Each with the name of its case, unless it is the suite's."""
-    found: list[tuple[Loosening, str | None]] = (
-        [(each, None) for each in document.base.loosened] if document.base else []
-    )
-    return found + [(each, case.name) for case in document.cases if case.base for each in case.base.loosened]
-
-
-def _phrase(loosening: Loosening) -> str:
-    values = "" if loosening.old is None else f" {loosening.old} → {loosening.new}"
-    return one_line(loosening.what + values)
-
-
 @dataclass(frozen=True)
 class Figure:
+    """A labelled number at the top of a report, such as the mean Δ."""
+
     label: str
     value: str
     remark: str = ""
@@ -81,10 +39,6 @@ def has_comparison(document: ResultDocument) -> bool:
     return any(case.verdict.change and case.verdict.change.status != "not_comparable" for case in document.cases)
 
 
-def load_errors(document: ResultDocument) -> list[ProblemInfo]:
-    return problems(document, "error")
-
-
 def problems(document: ResultDocument, severity: str) -> list[ProblemInfo]:
     return [problem for problem in document.problems if problem.severity == severity]
 
@@ -98,6 +52,17 @@ def verdict_word(document: ResultDocument) -> str:
     if document.verdict.status == "incomplete" and document.partial_reason == "not_recorded":
         return "Not evaluated"
     return document.verdict.status.capitalize()
+
+
+def headline(document: ResultDocument) -> str:
+    report_only = document.verdict.status == "failed" and document.verdict.exit_code == 0
+    counted = _tally(document)
+    if len(counted) == 1:
+        counted = [counted[0].removesuffix(f" {document.verdict.status}")]
+    verdict = verdict_word(document) + (" (report only)" if report_only else "")
+    if loosened := loosened_gates_phrase(document):
+        verdict += f", but green {loosened}" if report_only else f" {loosened}"
+    return f"{verdict}: {', '.join(counted)}"
 
 
 def _tally(document: ResultDocument) -> list[str]:
@@ -116,18 +81,7 @@ def _tally(document: ResultDocument) -> list[str]:
     return parts
 
 
-def headline(document: ResultDocument) -> str:
-    forgiven = document.verdict.status == "failed" and document.verdict.exit_code == 0
-    counted = _tally(document)
-    if len(counted) == 1:
-        counted = [counted[0].removesuffix(f" {document.verdict.status}")]
-    verdict = verdict_word(document) + (" (report only)" if forgiven else "")
-    if loosened := loosened_gates_phrase(document):
-        verdict += f", but green {loosened}" if forgiven else f" {loosened}"
-    return f"{verdict}: {', '.join(counted)}"
-
-
-def tone(document: ResultDocument) -> str:
+def icon_status(document: ResultDocument) -> str:
     """The status whose icon stands before the headline. A pass under loosened gates gets a warning's."""
     status = document.verdict.status
     return "incomplete" if status == "passed" and loosened_gates_phrase(document) else status
@@ -149,15 +103,15 @@ def _unstarted_cases(document: ResultDocument) -> int:
 
 def key_figures(document: ResultDocument) -> list[Figure]:
     """What a reviewer reads first. Only the money is sure to be there."""
-    whole = means(document)
+    overall = means(document)
     found = []
-    if whole.mean_delta is not None:
+    if overall.mean_delta is not None:
         paired = sum(case.aggregates.delta is not None for case in document.cases)
         share = f"over {paired:,} of {len(document.cases):,} cases" if paired < len(document.cases) else ""
-        remarks = (figures.clarity(whole.delta_clear), _interval(figures.delta_range(whole.delta_interval)), share)
-        found.append(Figure("Mean Δ", figures.signed(whole.mean_delta), "; ".join(filter(None, remarks))))
-    if whole.overall_score is not None:
-        found.append(Figure("Score", figures.score(whole.overall_score)))
+        remarks = (figures.clarity(overall.delta_clear), _interval(figures.delta_range(overall.delta_interval)), share)
+        found.append(Figure("Mean Δ", figures.signed(overall.mean_delta), "; ".join(filter(None, remarks))))
+    if overall.overall_score is not None:
+        found.append(Figure("Score", figures.score(overall.overall_score)))
     base = document.base
     if base and base.status != "not_comparable" and base.change is not None and not document.partial:
         found.append(Figure("From base", figures.signed(base.change), CHANGES[base.status]))
@@ -185,7 +139,7 @@ def caveats(document: ResultDocument) -> list[str]:
         found.append("Free graders only (`--free-only`): graders that call a judge were skipped.")
     if unchecked := [case.name for case in document.cases if has_unchecked_min_delta(case)]:
         found.append(f"The minimum Δ was not checked for {listed(unchecked)}, which ran without a baseline.")
-    return [*found, *notices(document), *_selection(document), *_comparison(document)]
+    return [*found, *loosening_notices(document), *_selection(document), *_comparison(document)]
 
 
 def partial_notice(document: ResultDocument) -> str:
@@ -261,3 +215,48 @@ def _setup(document: ResultDocument) -> str:
     }
     line = " · ".join(f"{name} {value}" for name, value in facts.items() if value)
     return line[:1].upper() + line[1:]
+
+
+def loosened_gates_phrase(document: ResultDocument) -> str:
+    """What follows the verdict in the headline of a green check that may owe its colour to loosened gates."""
+    if document.verdict.exit_code or document.partial:
+        return ""
+    suspects = [each for each, _ in _loosenings(document) if each.needed is not False]
+    phrases = list(dict.fromkeys(map(_phrase, sorted(suspects, key=lambda each: not each.needed))))
+    if removed := document.base and document.base.removed_cases:
+        phrases.append(f"{'case' if len(removed) == 1 else 'cases'} {listed(removed)} removed")
+    if not phrases:
+        return ""
+    if len(phrases) > _MOST_IN_HEADLINE:
+        phrases[_MOST_IN_HEADLINE - 1 :] = [f"{len(phrases) - _MOST_IN_HEADLINE + 1:,} more"]
+    only = "only " if any(each.needed for each in suspects) else ""
+    return f"{only}under loosened gates ({'; '.join(phrases)})"
+
+
+def loosening_notices(document: ResultDocument) -> Iterator[str]:
+    """A sentence for each loosening, with its cases, whether or not the result needed it."""
+    cases: dict[str, list[str]] = {}
+    for loosening, name in sorted(_loosenings(document), key=lambda pair: pair[0].needed is False):
+        cases.setdefault(_phrase(loosening), []).extend([name] if name else [])
+    for phrase, names in list(cases.items())[:_MOST_NOTICES]:
+        yield f"Loosened since the base: {phrase}{f' in {listed(names, 5)}' if names else ''}."
+    if len(cases) > _MOST_NOTICES:
+        yield f"The result document lists {count(len(cases) - _MOST_NOTICES, 'more loosened gate')}."
+    if removed := document.base and document.base.removed_cases:
+        yield f"{count(len(removed), 'case')} removed since the base: {listed(removed, 20)}."
+    edited = [f"{case.name}/{name}" for case in document.cases if case.base for name in case.base.edited_graders]
+    if edited:
+        yield f"{count(len(edited), 'grader')} edited since the base: {listed(edited, 5)}."
+
+
+def _loosenings(document: ResultDocument) -> list[tuple[Loosening, str | None]]:
+    """Each with the name of its case, unless it is the suite's."""
+    found: list[tuple[Loosening, str | None]] = (
+        [(each, None) for each in document.base.loosened] if document.base else []
+    )
+    return found + [(each, case.name) for case in document.cases if case.base for each in case.base.loosened]
+
+
+def _phrase(loosening: Loosening) -> str:
+    values = "" if loosening.old is None else f" {loosening.old} → {loosening.new}"
+    return one_line(loosening.what + values)

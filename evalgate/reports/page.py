@@ -27,6 +27,8 @@ _LONGEST_TEXT = 8000
 
 @dataclass(frozen=True)
 class Scale:
+    """A chart's axis. It gives a value's position as a percentage."""
+
     low: float
     high: float
     ticks: tuple[float, ...]
@@ -44,9 +46,24 @@ SCORE = Scale(0, 1, (0, 0.5, 1))
 
 @dataclass(frozen=True)
 class Mark:
+    """A result's position in the trend chart."""
+
     x: str
     y: str
     point: TrendPoint
+
+
+def render_page(document: ResultDocument, links: Links) -> str:
+    ranked = worst_first(document.cases)
+    style, script = ((TEMPLATES / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
+    # A case at a time, so that a large page is not copied whole at each step.
+    pieces = _template("report.html.j2").generate(
+        document=document, links=links, ranked=ranked, detailed=list(_within_budget(ranked))
+    )
+    policy = f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; base-uri 'none'"
+    return _template("frame.html.j2").render(
+        document=document, policy=Markup(policy), style=Markup(style), script=Markup(script), body=map(_inert, pieces)
+    )
 
 
 def trend_scale(points: list[TrendPoint]) -> Scale:
@@ -62,19 +79,6 @@ def trend_marks(points: list[TrendPoint], field: str) -> list[Mark]:
         for index, point in enumerate(points)
         if (value := getattr(point, field)) is not None
     ]
-
-
-def render_page(document: ResultDocument, links: Links) -> str:
-    ranked = worst_first(document.cases)
-    style, script = ((TEMPLATES / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
-    # A case at a time, so that a large page is not copied whole at each step.
-    pieces = _template("report.html.j2").generate(
-        document=document, links=links, ranked=ranked, detailed=list(_within_budget(ranked))
-    )
-    policy = f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; base-uri 'none'"
-    return _template("frame.html.j2").render(
-        document=document, policy=Markup(policy), style=Markup(style), script=Markup(script), body=map(_inert, pieces)
-    )
 
 
 @cache

@@ -3,9 +3,10 @@
 from rich.cells import cell_len
 
 from evalgate.reports import cases, figures, overview
-from evalgate.reports.cases import chief_reason
+from evalgate.reports.cases import main_reason
 from evalgate.reports.links import Links
-from evalgate.reports.problems import problem_lines, summarize_faults
+from evalgate.reports.plugin_faults import summarize_faults
+from evalgate.reports.problems import problem_lines
 from evalgate.results.document import CaseResult, ResultDocument
 from evalgate.results.scores import case_runs
 from evalgate.text import inert, one_line
@@ -66,7 +67,7 @@ def _notes(case: CaseResult, two_arms: bool, has_base: bool) -> str:
         if has_base and change and change.status != "unchanged"
         else "",
         *cases.flags(case),
-        one_line(chief_reason(case), _LONGEST_REASON),
+        one_line(main_reason(case), _LONGEST_REASON),
     ]
     return "; ".join(filter(None, notes))
 

@@ -7,8 +7,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from evalgate import text
 from evalgate.reports import cases, figures, links, overview
-from evalgate.reports.links import reproduce_command
-from evalgate.reports.problems import summarize_faults
+from evalgate.reports.plugin_faults import summarize_faults
+from evalgate.reports.reproduce import reproduce_command
 
 TEMPLATES = Path(__file__).parent / "templates"
 

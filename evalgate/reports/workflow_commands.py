@@ -10,7 +10,7 @@ _PROPERTY = _DATA | str.maketrans({":": "%3A", ",": "%2C"})
 
 
 def command(name: str, message: str, **properties: str | int | None) -> str:
-    """One line, without its newline. Properties that are None are left out."""
+    """One workflow command, without its newline. Properties that are None are left out."""
     # Other commands, such as add-mask, need their text exactly as it is.
     if name in _ANNOTATIONS:
         message = shorten(inert(message), _LONGEST_ANNOTATION)

@@ -13,7 +13,9 @@ Score = Annotated[float, Field(ge=0, le=1 + 1e-9)]
 
 
 class Part(BaseModel):
-    # Unknown fields are kept, so that a document from another version passes through whole.
+    """The base of every model here: keys in camelCase, and no key for a field without a value."""
+
+    # Unknown fields are kept, so that a document from another version loses nothing.
     model_config = ConfigDict(
         alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, extra="allow", defer_build=True
     )
@@ -26,13 +28,21 @@ class Part(BaseModel):
 
 
 class Tokens(Part):
+    """Token counts, by how they are billed."""
+
     input: int = 0
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
 
+    @property
+    def total(self) -> int:
+        return self.input + self.output + self.cache_read + self.cache_write
+
 
 class GraderResult(Part):
+    """One grader's verdict on one run."""
+
     name: str
     passed: bool
     weight: float = 1
@@ -48,13 +58,15 @@ class GraderResult(Part):
 
 
 class Aborted(Part):
+    """The call to a mock that ended a run early, and why it did."""
+
     server: str
     tool: str
     reason: str
 
 
 class Step(Part):
-    """One entry of a readable transcript. Long text is cut; the whole is at the run's `tracePath`."""
+    """One entry of a readable transcript. Long text is cut; the full text is at the run's `tracePath`."""
 
     kind: Literal["text", "thinking", "tool_call", "tool_result", "omitted"]
     text: str
@@ -64,6 +76,8 @@ class Step(Part):
 
 
 class CreatedFile(Part):
+    """A file that a run created in its workspace."""
+
     path: str
     size: int
     # The start of a text file.
@@ -84,6 +98,8 @@ class PluginFault(Part):
 
 
 class Run(Part):
+    """One execution of a case in one arm: its score, cost and transcript."""
+
     nullable = ("score", "error")
 
     # None when unscored. A run that failed to start holds 0, as in `claude plugin eval`, but enters no mean.
@@ -128,11 +144,15 @@ class Run(Part):
 
 
 class Arms(Part):
+    """A case's runs with the plugin, and without it if it has a baseline."""
+
     with_: list[Run] = Field(default=[], alias="with")
     without: list[Run] | None = None
 
 
 class GraderDefinition(Part):
+    """A grader as its author wrote it."""
+
     name: str
     type: str
     weight: float = 1
@@ -145,12 +165,14 @@ class GraderDefinition(Part):
 
 
 class Interval(Part):
+    """A 95% confidence interval."""
+
     low: float
     high: float
 
 
 class ArmSummary(Part):
-    """Means per planned run."""
+    """What one arm used, as means per planned run."""
 
     tokens: Tokens
     cost_usd: float
@@ -159,7 +181,7 @@ class ArmSummary(Part):
 
 
 class CaseAggregates(Part):
-    """From the planned runs alone, and only from arms in which every run was graded."""
+    """A case's means and intervals, from the planned runs of those arms in which every run was graded."""
 
     nullable = ("score", "passRate")
 
@@ -201,6 +223,8 @@ class Finding(Part):
 
 
 class CaseChange(Part):
+    """How a case's score changed from the base."""
+
     status: Literal["unchanged", "within_noise", "improved", "regressed", "new", "not_comparable"]
     base_score: float | None = None
     change: float | None = None
@@ -233,6 +257,8 @@ class CaseBase(Part):
 
 
 class CaseVerdict(Part):
+    """Whether a case passed, which gates it failed, and the diagnosis."""
+
     status: Literal["passed", "failed", "incomplete", "skipped"] = "incomplete"
     failures: list[GateFailure] = []
     # Such as "confirmed 8 of 9", when there were confirmation runs.
@@ -242,6 +268,8 @@ class CaseVerdict(Part):
 
 
 class CaseResult(Part):
+    """One case: its definition, its runs and its verdict."""
+
     name: str
     dir: str
     source: str = "prose"
@@ -276,6 +304,8 @@ class CaseResult(Part):
 
 
 class PluginInfo(Part):
+    """A plugin under test."""
+
     name: str
     path: str
     version: str | None = None
@@ -283,11 +313,15 @@ class PluginInfo(Part):
 
 
 class Shard(Part):
+    """Which part of a split suite ran, counted from 1."""
+
     index: int = Field(ge=1, le=256)
     total: int = Field(ge=1, le=256)
 
 
 class SuiteInfo(Part):
+    """The suite, and the settings that it ran with."""
+
     root: str = "."
     ablation: Literal["none", "with-without"] = "with-without"
     model_override: str | None = None
@@ -325,6 +359,8 @@ class SuiteInfo(Part):
 
 
 class ProblemInfo(Part):
+    """An error, warning or note about the suite or its settings."""
+
     severity: Literal["error", "warning", "note"]
     message: str
     # Relative to the suite's root.
@@ -335,7 +371,10 @@ class ProblemInfo(Part):
 
 
 class SuiteAggregates(Part):
-    """Means are None if a planned run is unscored. The score is None too if a run with the plugin failed to start."""
+    """The suite's counts and means.
+
+    Means are absent if a planned run is unscored. The score is absent too if a run with the plugin failed to start.
+    """
 
     nullable = ("overallScore", "overallPassRate")
 
@@ -357,6 +396,8 @@ class SuiteAggregates(Part):
 
 
 class BaseComparison(Part):
+    """How the suite changed from the base, which is an earlier result."""
+
     commit: str | None = None
     started_at: str | None = None
     status: Literal["unchanged", "within_noise", "improved", "regressed", "not_comparable"]
@@ -373,6 +414,8 @@ class BaseComparison(Part):
 
 
 class TrendPoint(Part):
+    """One complete result in the trend."""
+
     started_at: str
     commit: str | None = None
     score: float
@@ -382,7 +425,9 @@ class TrendPoint(Part):
 
 
 class Verdict(Part):
-    # "failed" stands under --report-only too; the exit code is what that forgives.
+    """Whether the suite passed, and the exit code."""
+
+    # "failed" stands under --report-only too; that changes only the exit code.
     status: Literal["passed", "failed", "incomplete"] = "incomplete"
     exit_code: int = 2
     # Those of the suite as a whole. Each case holds its own.
@@ -390,6 +435,8 @@ class Verdict(Part):
 
 
 class ResultDocument(Part):
+    """The result of one evaluation. Every report and the exit code are made from it."""
+
     schema_version: Literal[1] = 1
     claude_version: str = ""
     started_at: str = ""

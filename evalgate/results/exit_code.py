@@ -6,7 +6,7 @@ from typing import Literal
 
 from evalgate.errors import PartialReason
 from evalgate.results.document import CaseResult, GateFailure, PluginFault, ProblemInfo, ResultDocument, Verdict
-from evalgate.results.scores import all_runs, case_runs, is_whole, scores_of
+from evalgate.results.scores import all_runs, case_runs, has_no_unscored_run, scores_of
 from evalgate.text import count, listed, one_line
 
 _SIGNAL_CODES = {"SIGINT": 130, "SIGTERM": 143}
@@ -26,12 +26,15 @@ _CAUSES: dict[PartialReason, str] = {
 }
 
 
-def is_shard(document: ResultDocument) -> bool:
-    return document.suite.shard is not None and document.suite.shard.total > 1
-
-
-def load_errors(document: ResultDocument) -> list[ProblemInfo]:
-    return [problem for problem in document.problems if problem.severity == "error"]
+def suite_verdict(document: ResultDocument, more_failures: Sequence[GateFailure] = ()) -> Verdict:
+    """For a document whose cases have their verdicts and whose `partial` is set."""
+    failures = [*_load_failures(document), *more_failures]
+    gates = {failure.gate for failure in failures}
+    gates |= {failure.gate for case in document.cases for failure in case.verdict.failures}
+    if document.partial:
+        return Verdict(status="incomplete", exit_code=_SIGNAL_CODES.get(document.signal or "", 2), failures=failures)
+    binding = gates.difference(_SCORE_GATES) if document.suite.report_only else gates
+    return Verdict(status="failed" if gates else "passed", exit_code=1 if binding else 0, failures=failures)
 
 
 def mark_partial(document: ResultDocument) -> None:
@@ -49,14 +52,14 @@ def mark_partial(document: ResultDocument) -> None:
     document.partial, document.partial_reason = reason is not None, reason
 
 
-def below(value: float, bar: float, sign: str = "") -> str:
-    """Such as "0.50 is below 0.8", with enough digits to show that 0.667 is below 0.67."""
-    digits = next((digits for digits in range(2, 9) if round(value, digits) < bar), 9)
-    return f"{value:{sign}.{digits}f} is below {bar:{sign}g}"
-
-
-def threshold_failure(score: float, threshold: float, over: str = "") -> GateFailure:
-    return GateFailure(gate="threshold", message=f"Score {below(score, threshold)}, the threshold{over}.")
+def case_status(
+    case: CaseResult, failures: Sequence[GateFailure]
+) -> Literal["passed", "failed", "incomplete", "skipped"]:
+    if not case.arms.with_ or not has_no_unscored_run(case_runs(case)):
+        return "incomplete"
+    if failures:
+        return "failed"
+    return "passed" if scores_of(case.arms.with_) else "skipped"
 
 
 def start_failures(case: CaseResult) -> list[GateFailure]:
@@ -65,12 +68,6 @@ def start_failures(case: CaseResult) -> list[GateFailure]:
         return []
     cause = one_line(runs[0].error or "no cause was given", 400)
     return [GateFailure(gate="failed_to_start", message=f"{count(len(runs), 'run')} failed to start: {cause}")]
-
-
-def fatal_faults(case: CaseResult) -> list[PluginFault]:
-    """A hook that cannot start leaves its runs unguarded, so their scores do not speak for the plugin."""
-    faults = (fault for run in case_runs(case) for fault in run.plugin_faults)
-    return [] if case.allow_hook_failures else [fault for fault in faults if fault.kind == "hook_not_started"]
 
 
 def hook_failures(case: CaseResult) -> list[GateFailure]:
@@ -82,25 +79,28 @@ def hook_failures(case: CaseResult) -> list[GateFailure]:
     return [GateFailure(gate="hook_not_started", message="\n".join(dict.fromkeys(filter(None, lines))))]
 
 
-def case_status(
-    case: CaseResult, failures: Sequence[GateFailure]
-) -> Literal["passed", "failed", "incomplete", "skipped"]:
-    if not case.arms.with_ or not is_whole(case_runs(case)):
-        return "incomplete"
-    if failures:
-        return "failed"
-    return "passed" if scores_of(case.arms.with_) else "skipped"
+def fatal_faults(case: CaseResult) -> list[PluginFault]:
+    """A hook that cannot start leaves its runs unguarded, so their scores do not speak for the plugin."""
+    faults = (fault for run in case_runs(case) for fault in run.plugin_faults)
+    return [] if case.allow_hook_failures else [fault for fault in faults if fault.kind == "hook_not_started"]
 
 
-def suite_verdict(document: ResultDocument, more_failures: Sequence[GateFailure] = ()) -> Verdict:
-    """For a document whose cases have their verdicts and whose `partial` is set."""
-    failures = [*_load_failures(document), *more_failures]
-    gates = {failure.gate for failure in failures}
-    gates |= {failure.gate for case in document.cases for failure in case.verdict.failures}
-    if document.partial:
-        return Verdict(status="incomplete", exit_code=_SIGNAL_CODES.get(document.signal or "", 2), failures=failures)
-    binding = gates.difference(_SCORE_GATES) if document.suite.report_only else gates
-    return Verdict(status="failed" if gates else "passed", exit_code=1 if binding else 0, failures=failures)
+def threshold_failure(score: float, threshold: float, over: str = "") -> GateFailure:
+    return GateFailure(gate="threshold", message=f"Score {below(score, threshold)}, the threshold{over}.")
+
+
+def below(value: float, bar: float, sign: str = "") -> str:
+    """Such as "0.50 is below 0.8", with enough digits to show that 0.667 is below 0.67."""
+    digits = next((digits for digits in range(2, 9) if round(value, digits) < bar), 9)
+    return f"{value:{sign}.{digits}f} is below {bar:{sign}g}"
+
+
+def is_shard(document: ResultDocument) -> bool:
+    return document.suite.shard is not None and document.suite.shard.total > 1
+
+
+def load_errors(document: ResultDocument) -> list[ProblemInfo]:
+    return [problem for problem in document.problems if problem.severity == "error"]
 
 
 def _load_failures(document: ResultDocument) -> list[GateFailure]:

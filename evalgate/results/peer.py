@@ -26,24 +26,24 @@ _CAUSES: dict[PartialReason, str] = {
 }
 
 
-def adopt(document: ResultDocument) -> None:
+def add_verdicts(document: ResultDocument) -> None:
     for case in document.cases:
         case.threshold = document.suite.threshold
         for run in both_arms(case.arms):
             _classify(run, document.partial_reason)
         if document.partial:
             _add_unstarted_runs(case, document)
-        # It ignores --runs there.
+        # In its documents this field ignores --runs.
         case.runs_per_case = len(case.arms.with_)
         _drop_broken_aggregates(case)
-        _judge(case)
+        _add_case_verdict(case)
     exit_code.mark_partial(document)
-    _count(document)
+    _correct_suite_aggregates(document)
     document.verdict = exit_code.suite_verdict(document)
 
 
 def _classify(run: Run, stop: PartialReason | None) -> None:
-    """It scores a broken run as 0, and only the error's text tells what happened."""
+    """`claude plugin eval` scores a broken run as 0, and only the error's text tells what happened."""
     error = run.error or ""
     run.live_judge_cost_usd = run.judge_cost_usd
     run.live_agent_cost_usd = run.cost_usd - run.judge_cost_usd
@@ -104,7 +104,7 @@ def _drop_broken_aggregates(case: CaseResult) -> None:
         aggregates.delta = None
 
 
-def _judge(case: CaseResult) -> None:
+def _add_case_verdict(case: CaseResult) -> None:
     failures = exit_code.start_failures(case)
     scores = graded_scores(case.arms.with_)
     if scores and not reaches(mean(scores), case.threshold):
@@ -112,7 +112,7 @@ def _judge(case: CaseResult) -> None:
     case.verdict = CaseVerdict(status=exit_code.case_status(case, failures), failures=failures)
 
 
-def _count(document: ResultDocument) -> None:
+def _correct_suite_aggregates(document: ResultDocument) -> None:
     aggregates, runs = document.aggregates, all_runs(document)
     deltas = [case.aggregates.delta for case in document.cases if case.aggregates.delta is not None]
     aggregates.cases_passed = sum(case.verdict.status == "passed" for case in document.cases)

@@ -11,6 +11,7 @@ TOLERANCE = 1e-9
 
 
 def reaches(value: float, bar: float) -> bool:
+    """Whether the value is at least the bar, allowing for rounding errors."""
     return value >= bar - TOLERANCE
 
 
@@ -27,7 +28,8 @@ def scores_of(runs: Iterable[Run] | None) -> list[float]:
     return [run.score for run in runs or () if run.score is not None]
 
 
-def is_whole(runs: Sequence[Run] | None) -> bool:
+def has_no_unscored_run(runs: Sequence[Run] | None) -> bool:
+    """False for an arm without runs too."""
     return bool(runs) and all(run.status != "unscored" for run in runs or ())
 
 

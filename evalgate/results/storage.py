@@ -22,6 +22,48 @@ Model = TypeVar("Model", bound=BaseModel)
 _FIX = "Give a file that `evalgate run` wrote, such as results.json or aggregate-result.json."
 
 
+def read_document(path: Path) -> ResultDocument:
+    """Opens a document of evalgate or of `claude plugin eval`. Raises UserError for any other file."""
+    data = read_versioned(path, "result document", "schemaVersion", "cases", _FIX)
+    cases = data.pop("cases")
+    document = validated(ResultDocument, data, path, _FIX)
+    # Replaced one at a time, so that the raw and the validated form of all runs are never held together.
+    for index, case in enumerate(cases):
+        cases[index] = validated(CaseResult, case, path, _FIX, at=("cases", index))
+    document.cases = cases
+    if "verdict" not in data:
+        peer.add_verdicts(document)
+    return document
+
+
+def read_base(path: Path) -> ResultDocument:
+    """A document without what only reports need, since a base is held for as long as the suite runs."""
+    base = read_document(path)
+    for run in all_runs(base):
+        run.transcript, run.files = [], []
+        # Comparing gates needs to know only which graders were not scored.
+        run.graders = [
+            GraderResult(name=result.name, passed=result.passed, with_only=True, scored=False)
+            for result in run.graders
+            if result.with_only
+        ]
+    return base
+
+
+def write_document(document: ResultDocument, path: Path) -> None:
+    """Writes atomically. Raises UserError if the path cannot be written."""
+    write_atomically(path, document_chunks(document))
+
+
+def document_chunks(document: ResultDocument) -> Iterator[bytes]:
+    """The document as JSON, a case at a time. Each case takes one line, after the indented summary."""
+    summary = _encode(document.model_dump(exclude={"cases"}), indent=2)
+    yield summary.removesuffix(b"\n}") + b',\n  "cases": ['
+    for index, case in enumerate(document.cases):
+        yield (b",\n    " if index else b"\n    ") + _encode(case.model_dump())
+    yield b"\n  ]\n}\n"
+
+
 def read_versioned(path: Path, kind: str, version_key: str, list_key: str, fix: str) -> dict[str, Any]:
     """The JSON object in a file of this kind, which is known by its version and by one list."""
     data = _read_json(path, kind, fix)
@@ -57,19 +99,6 @@ def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
         raise UserError(f"Cannot write {path}: {error.strerror}. Give a path that can be written.") from error
 
 
-def _replace(target: Path, chunks: Iterable[bytes]) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".evalgate-{secrets.token_hex(8)}.tmp")
-    try:
-        with draft.open("xb") as stream:
-            stream.writelines(chunks)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def _read_json(path: Path, kind: str, fix: str) -> Any:
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -87,46 +116,17 @@ def _finite(text: str) -> float:
     return number
 
 
-def read_document(path: Path) -> ResultDocument:
-    """Opens a document of evalgate or of `claude plugin eval`. Raises UserError for any other file."""
-    data = read_versioned(path, "result document", "schemaVersion", "cases", _FIX)
-    cases = data.pop("cases")
-    document = validated(ResultDocument, data, path, _FIX)
-    # Replaced one at a time, so that the raw and the validated form of all runs are never held together.
-    for index, case in enumerate(cases):
-        cases[index] = validated(CaseResult, case, path, _FIX, at=("cases", index))
-    document.cases = cases
-    if "verdict" not in data:
-        peer.adopt(document)
-    return document
-
-
-def read_base(path: Path) -> ResultDocument:
-    """A document without what only reports need, since a base is held for as long as the suite runs."""
-    base = read_document(path)
-    for run in all_runs(base):
-        run.transcript, run.files = [], []
-        # Comparing gates needs to know only which graders were not scored.
-        run.graders = [
-            GraderResult(name=result.name, passed=result.passed, with_only=True, scored=False)
-            for result in run.graders
-            if result.with_only
-        ]
-    return base
-
-
-def write_document(document: ResultDocument, path: Path) -> None:
-    """Writes atomically. Raises UserError if the path cannot be written."""
-    write_atomically(path, document_chunks(document))
-
-
-def document_chunks(document: ResultDocument) -> Iterator[bytes]:
-    """The document as JSON, a case at a time. Each case takes one line, after the indented summary."""
-    summary = _encode(document.model_dump(exclude={"cases"}), indent=2)
-    yield summary.removesuffix(b"\n}") + b',\n  "cases": ['
-    for index, case in enumerate(document.cases):
-        yield (b",\n    " if index else b"\n    ") + _encode(case.model_dump())
-    yield b"\n  ]\n}\n"
+def _replace(target: Path, chunks: Iterable[bytes]) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".evalgate-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as stream:
+            stream.writelines(chunks)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _encode(value: Any, indent: int | None = None) -> bytes:

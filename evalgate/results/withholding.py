@@ -10,9 +10,9 @@ from evalgate.results.scores import case_runs
 WITHHELD = "[withheld]"
 _NOTICE = "Withheld, since it may hold private data. Set `traces` to `all` to see it."
 # Their explanations hold only the grader's own pattern and counts.
-_PLAIN_GRADERS = ("regex", "tool_used", "tool_order")
+_PUBLIC_GRADERS = ("regex", "tool_used", "tool_order")
 # Their messages come from evalgate or the provider, and never from the sandbox or a judge.
-_PLAIN_CAUSES = ("interrupted", "deadline", "cost_ceiling", "not_recorded", "auth_failed", "machine_overloaded")
+_PUBLIC_CAUSES = ("interrupted", "deadline", "cost_ceiling", "not_recorded", "auth_failed", "machine_overloaded")
 # A run's trace, or its kept workspace.
 _RUN_FILE = re.compile(r"with(out)?-\d+(\.jsonl)?")
 
@@ -27,16 +27,16 @@ def withhold(document: ResultDocument, folder: Path, traces: str) -> None:
     for case in document.cases:
         if is_withheld(traces, reaches_outside=case.reaches_outside):
             _remove_files(case, folder)
-            plain = {grader.name for grader in case.graders if grader.type in _PLAIN_GRADERS}
+            public = {grader.name for grader in case.graders if grader.type in _PUBLIC_GRADERS}
             for run in case_runs(case):
-                withhold_run(run, plain)
+                withhold_run(run, public)
 
 
-def withhold_run(run: Run, plain_graders: set[str] | None = None) -> None:
+def withhold_run(run: Run, public_graders: set[str] | None = None) -> None:
     run.trace_path, run.files = "", []
     if run.transcript:
         run.transcript = [Step(kind="omitted", text=_NOTICE)]
-    if run.error and not (run.limit_hit and run.status == "graded") and run.unscored_reason not in _PLAIN_CAUSES:
+    if run.error and not (run.limit_hit and run.status == "graded") and run.unscored_reason not in _PUBLIC_CAUSES:
         run.error = _NOTICE
     if run.aborted:
         run.aborted.reason = _NOTICE
@@ -45,12 +45,12 @@ def withhold_run(run: Run, plain_graders: set[str] | None = None) -> None:
     for fault in run.plugin_faults:
         fault.stderr = fault.stderr and _NOTICE
     for grader in run.graders:
-        _withhold_verdict(grader, plain=grader.name in (plain_graders or ()))
+        _withhold_verdict(grader, public=grader.name in (public_graders or ()))
 
 
-def _withhold_verdict(grader: GraderResult, *, plain: bool) -> None:
+def _withhold_verdict(grader: GraderResult, *, public: bool) -> None:
     grader.evidence = grader.judge_reasons = None
-    if not (plain or grader.skipped):
+    if not (public or grader.skipped):
         grader.explanation = _NOTICE
 
 

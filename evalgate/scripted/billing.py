@@ -48,6 +48,8 @@ def count_tokens(text: str) -> int:
 
 @dataclass
 class Usage:
+    """What one request is billed for."""
+
     input_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_5m_tokens: int = 0
@@ -78,7 +80,7 @@ class Usage:
             + self.server_tool_use.get("web_search_requests", 0) * DOLLARS_PER_WEB_SEARCH
         )
 
-    def on_the_wire(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, Any]:
         return {
             "input_tokens": self.input_tokens,
             "cache_creation_input_tokens": self.cache_write_tokens,

@@ -20,35 +20,6 @@ _TOKENS_PER_DELTA = 8
 _DELTA_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
 
-def sign(body: Json, thinking: str) -> str:
-    """The signature for thinking in the reply to `body`."""
-    return _signature(_digests(body)[-1], thinking)
-
-
-def first_mismatch(body: Json) -> str | None:
-    """The path of the first thinking block whose signature does not fit what precedes it."""
-    for index, (message, digest) in enumerate(zip(body["messages"], _digests(body), strict=False)):
-        for position, block in enumerate(as_blocks(message["content"])):
-            if block["type"] == "thinking" and block.get("signature") != _signature(digest, block["thinking"]):
-                return f"messages.{index}.content.{position}"
-    return None
-
-
-def _digests(body: Json) -> list[bytes]:
-    """Item N stands for all that precedes message N."""
-    running = sha256(b"".join([*sorted(map(canonical, tools_of(body))), *map(canonical, system_of(body))]))
-    digests = [running.digest()]
-    for message in body["messages"]:
-        blocks = (block for block in as_blocks(message["content"]) if block["type"] != "thinking")
-        running.update(message["role"].encode() + b"".join(map(canonical, blocks)))
-        digests.append(running.digest())
-    return digests
-
-
-def _signature(prefix: bytes, thinking: str) -> str:
-    return b64encode(sha256(prefix + thinking.encode()).digest()).decode()
-
-
 @dataclass(frozen=True)
 class Step:
     """An event, and the output tokens that it takes to produce. Hidden tokens have no event."""
@@ -142,3 +113,32 @@ def _fill(block: Json, payload: str) -> None:
         # A call that max_tokens cut short keeps its empty input.
         with suppress(orjson.JSONDecodeError):
             block["input"] = orjson.loads(payload)
+
+
+def sign(body: Json, thinking: str) -> str:
+    """The signature for thinking in the reply to `body`."""
+    return _signature(_digests(body)[-1], thinking)
+
+
+def first_mismatch(body: Json) -> str | None:
+    """The path of the first thinking block whose signature does not fit what precedes it."""
+    for index, (message, digest) in enumerate(zip(body["messages"], _digests(body), strict=False)):
+        for position, block in enumerate(as_blocks(message["content"])):
+            if block["type"] == "thinking" and block.get("signature") != _signature(digest, block["thinking"]):
+                return f"messages.{index}.content.{position}"
+    return None
+
+
+def _digests(body: Json) -> list[bytes]:
+    """Item N stands for all that precedes message N."""
+    running = sha256(b"".join([*sorted(map(canonical, tools_of(body))), *map(canonical, system_of(body))]))
+    digests = [running.digest()]
+    for message in body["messages"]:
+        blocks = (block for block in as_blocks(message["content"]) if block["type"] != "thinking")
+        running.update(message["role"].encode() + b"".join(map(canonical, blocks)))
+        digests.append(running.digest())
+    return digests
+
+
+def _signature(prefix: bytes, thinking: str) -> str:
+    return b64encode(sha256(prefix + thinking.encode()).digest()).decode()

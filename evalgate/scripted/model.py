@@ -1,4 +1,4 @@
-"""The provider behind every HTTP front: a request goes in, paced events come out, and the bill grows."""
+"""The scripted model without HTTP: a request goes in, paced events come out, and the bill grows."""
 
 import asyncio
 import math
@@ -20,6 +20,8 @@ _PING_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Answer:
+    """A response that has started: its headers, and its events as they fall due."""
+
     headers: Mapping[str, str]
     # Raises Failed for a fault in mid-stream. Only what is taken from it is billed as output.
     events: AsyncIterator[Json]
@@ -101,14 +103,14 @@ class ScriptedModel:
         reply = _run_searches(reply, request.body, request.usage)
         limit = request.body["max_tokens"]
         async for event in self._content(request, reply, min(limit, fault.after_tokens) if fault else limit):
-            # A broken stream stops inside a block, with nothing to say that the block is whole.
+            # A broken stream stops inside a block, with nothing to say that the block is complete.
             if fault and event["type"] == "content_block_stop" and request.usage.output_tokens >= fault.after_tokens:
                 break
             yield event
         if fault:
             raise Failed(fault)
         stop_reason = "max_tokens" if tokens_wanted(reply) > limit else reply.stop_reason
-        usage = request.usage.on_the_wire()
+        usage = request.usage.as_json()
         del usage["cache_creation"]  # The real API splits cache writes by lifetime only in message_start.
         yield {"type": "message_delta", "delta": {"stop_reason": stop_reason, "stop_sequence": None}, "usage": usage}
         yield {"type": "message_stop"}
@@ -116,33 +118,33 @@ class ScriptedModel:
     async def _content(self, request: Request, reply: Reply, limit: int) -> AsyncIterator[Json]:
         # Each step is due at a time counted from the start, so that a busy machine does not slow the model.
         due, stall = now(), reply.stall
-        pulse = _Pulse()
+        pinger = _Pinger()
         for step in content_steps(reply, request.body, limit):
             if request.usage.output_tokens >= reply.stall_after_tokens:
                 due, stall = due + stall, 0
             if self.tokens_per_second:
                 due += step.tokens / self.tokens_per_second
-            async for ping in pulse.wait_until(due):
+            async for ping in pinger.wait_until(due):
                 yield ping
             request.usage.output_tokens += step.tokens
             if step.event:
-                pulse.beat()
+                pinger.restart()
                 yield step.event
 
 
-class _Pulse:
+class _Pinger:
     """Sends pings while a stream has nothing else to send."""
 
     def __init__(self) -> None:
-        self.beat()
+        self.restart()
 
-    def beat(self) -> None:
+    def restart(self) -> None:
         self._next_ping = now() + _PING_SECONDS
 
     async def wait_until(self, due: float) -> AsyncIterator[Json]:
         while self._next_ping < due:
             await asyncio.sleep(self._next_ping - now())
-            self.beat()
+            self.restart()
             yield {"type": "ping"}
         await asyncio.sleep(due - now())
 
@@ -175,7 +177,7 @@ def _message_start(request: Request) -> Json:
         "content": [],
         "stop_reason": None,
         "stop_sequence": None,
-        "usage": request.usage.on_the_wire() | {"output_tokens": 1},
+        "usage": request.usage.as_json() | {"output_tokens": 1},
     }
     return {"type": "message_start", "message": message}
 

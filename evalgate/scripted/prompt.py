@@ -73,6 +73,8 @@ def _tokens_in(block: dict[str, Any]) -> int:
 
 
 class PromptCache:
+    """The provider's prompt cache, which decides how a prompt's tokens are billed."""
+
     def __init__(self) -> None:
         # digest -> (when it was last used, its lifetime)
         self._entries: dict[bytes, tuple[float, int]] = {}

@@ -40,6 +40,8 @@ def _text_of(content: str | list[Json] | None) -> str:
 
 @dataclass(eq=False)
 class Request:
+    """A request that the scripted model received, with what it was answered and billed."""
+
     body: Json = field(repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     path: str = "/v1/messages"
@@ -108,12 +110,16 @@ class Request:
 
 @dataclass(frozen=True)
 class ToolUse:
+    """A block of a reply that calls a tool."""
+
     name: str
     input: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Thinking:
+    """A thinking block of a reply."""
+
     text: str
 
 
@@ -193,7 +199,7 @@ class Fault:
 
 
 class Failed(Exception):
-    """Carries a fault to the HTTP front, which knows how its provider would show it."""
+    """Carries a fault to the HTTP server, which knows how its provider would show it."""
 
     def __init__(self, fault: Fault) -> None:
         super().__init__(fault.message)

@@ -1,4 +1,4 @@
-"""The Messages API's HTTP front, on loopback and on a thread of its own."""
+"""The Messages API's HTTP server, on loopback and on a thread of its own."""
 
 import asyncio
 import threading

@@ -52,12 +52,6 @@ def find_removed_cases(document: ResultDocument) -> None:
         base.removed_cases = list(absent.values())
 
 
-def _moved_from(case: CaseResult, names: Mapping[str, str]) -> str | None:
-    """A case that was moved to another folder is known by its name."""
-    namesakes = [folder for folder, name in names.items() if name == case.name]
-    return namesakes[0] if len(namesakes) == 1 else None
-
-
 def case_change(case: CaseResult, *, partial: bool) -> CaseChange | None:
     base = case.base
     if base is None:
@@ -103,20 +97,26 @@ def compare_suite(document: ResultDocument) -> list[GateFailure]:
     return [GateFailure(gate="regression", message=message)]
 
 
+def _moved_from(case: CaseResult, names: Mapping[str, str]) -> str | None:
+    """A case that was moved to another folder is known by its name."""
+    namesakes = [folder for folder, name in names.items() if name == case.name]
+    return namesakes[0] if len(namesakes) == 1 else None
+
+
 def _suite_status(cases: list[CaseResult]) -> Literal["unchanged", "within_noise", "improved", "regressed"]:
     # Runs reused from the base were not drawn again, so they add no noise for a real drop to hide in.
-    redrawn = [
+    resampled = [
         (case.base.scores, graded_scores(case.arms.with_))
         for case in cases
-        if case.base and _is_redrawn(case, case.base)
+        if case.base and _has_new_samples(case, case.base)
     ]
-    z = noise.drop_z(redrawn)
+    z = noise.drop_z(resampled)
     if abs(z) >= noise.Z:
         return "regressed" if z > 0 else "improved"
-    return "within_noise" if any(difference(mean(before), mean(after)) for before, after in redrawn) else "unchanged"
+    return "within_noise" if any(difference(mean(before), mean(after)) for before, after in resampled) else "unchanged"
 
 
-def _is_redrawn(case: CaseResult, base: CaseBase) -> bool:
+def _has_new_samples(case: CaseResult, base: CaseBase) -> bool:
     """False only if every run has the replies and the score of one of the base's."""
     samples = [run.sample for run in case.arms.with_]
     ours = Counter(zip(samples, scores_of(case.arms.with_), strict=False))

@@ -1,6 +1,6 @@
 """Derives everything in a result document that follows from its runs.
 
-Scores come from the planned runs alone, since topping up only the misses would flatter them.
+Scores come from the planned runs alone, since topping up only the misses would inflate them.
 """
 
 import math
@@ -25,12 +25,43 @@ from evalgate.results.scores import (
     difference,
     failed_to_start,
     graded_scores,
-    is_whole,
+    has_no_unscored_run,
     mean,
     scores_of,
 )
 from evalgate.verdict import changes, gates, loosening, noise
 from evalgate.verdict.diagnosis import diagnose
+
+
+def conclude(document: ResultDocument, base: ResultDocument | None) -> None:
+    """Fills aggregates, verdicts and the exit code in place. A second call changes nothing."""
+    exit_code.mark_partial(document)
+    if base is not None:
+        changes.attach_base(document, base)
+    changes.find_removed_cases(document)
+    for case in document.cases:
+        case.aggregates = case_aggregates(case)
+        case.verdict = _case_verdict(case, document)
+    document.aggregates = suite_aggregates(document)
+    document.verdict = exit_code.suite_verdict(document, changes.compare_suite(document))
+    loosening.mark_needed(document)
+
+
+def _case_verdict(case: CaseResult, document: ResultDocument) -> CaseVerdict:
+    suite, partial = document.suite, document.partial
+    failures = exit_code.start_failures(case) + exit_code.hook_failures(case)
+    # The suite stopped before the runs that would have decided this case.
+    undecided = partial and any(gates.further_runs(case, suite, case.base))
+    if not undecided and exit_code.case_status(case, failures) != "incomplete":
+        unmet = gates.unmet_gates(case, suite, None if partial else case.base)
+        failures += [gate.failure for gate in unmet if gate.failure]
+    return CaseVerdict(
+        status="incomplete" if undecided else exit_code.case_status(case, failures),
+        failures=failures,
+        confirmation="confirmation cut short" if undecided else gates.describe_confirmation(case),
+        findings=diagnose(case),
+        change=changes.case_change(case, partial=partial),
+    )
 
 
 def case_aggregates(case: CaseResult) -> CaseAggregates:
@@ -62,7 +93,7 @@ def suite_aggregates(document: ResultDocument) -> SuiteAggregates:
         runs_unscored=sum(run.status == "unscored" for run in runs),
         served_models=sorted({model for run in runs for model in run.served_models}),
     )
-    if document.partial_reason != "missing_shard" and all(is_whole(both_arms(case.arms)) for case in cases):
+    if document.partial_reason != "missing_shard" and all(has_no_unscored_run(both_arms(case.arms)) for case in cases):
         _add_means(result, cases)
     return result
 
@@ -98,35 +129,4 @@ def _summary(runs: Sequence[Run]) -> ArmSummary | None:
         cost_usd=fmean(run.live_agent_cost_usd for run in runs),
         turns=fmean(run.turns for run in runs),
         seconds=fmean(run.duration_seconds for run in runs),
-    )
-
-
-def conclude(document: ResultDocument, base: ResultDocument | None) -> None:
-    """Fills aggregates, verdicts and the exit code in place. A second call changes nothing."""
-    exit_code.mark_partial(document)
-    if base is not None:
-        changes.attach_base(document, base)
-    changes.find_removed_cases(document)
-    for case in document.cases:
-        case.aggregates = case_aggregates(case)
-        case.verdict = _case_verdict(case, document)
-    document.aggregates = suite_aggregates(document)
-    document.verdict = exit_code.suite_verdict(document, changes.compare_suite(document))
-    loosening.settle(document)
-
-
-def _case_verdict(case: CaseResult, document: ResultDocument) -> CaseVerdict:
-    suite, partial = document.suite, document.partial
-    failures = exit_code.start_failures(case) + exit_code.hook_failures(case)
-    # The suite stopped before the runs that would have decided this case.
-    undecided = partial and any(gates.further_runs(case, suite, case.base))
-    if not undecided and exit_code.case_status(case, failures) != "incomplete":
-        doubts = gates.case_doubts(case, suite, None if partial else case.base)
-        failures += [doubt.failure for doubt in doubts if doubt.failure]
-    return CaseVerdict(
-        status="incomplete" if undecided else exit_code.case_status(case, failures),
-        failures=failures,
-        confirmation="confirmation cut short" if undecided else gates.describe(case),
-        findings=diagnose(case),
-        change=changes.case_change(case, partial=partial),
     )

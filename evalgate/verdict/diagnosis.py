@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from evalgate.results.document import CaseResult, Finding, GraderResult, Run, Tokens
+from evalgate.results.document import CaseResult, Finding, GraderResult, Run
 from evalgate.results.scores import case_runs, graded_scores, has_unchecked_min_delta, is_slash_command, reaches
 from evalgate.text import count, listed, one_line
 
@@ -160,11 +160,7 @@ def _cost(case: CaseResult) -> Iterator[tuple[str, str]]:
     if any(run.limit_hit or run.aborted for run in case.arms.without or ()):
         return
     # Whichever run warms the prompt cache pays several times more, so dollars alone would blame the plugin for that.
-    used = [(with_plugin.cost_usd, without.cost_usd), (_total(with_plugin.tokens), _total(without.tokens))]
+    used = [(with_plugin.cost_usd, without.cost_usd), (with_plugin.tokens.total, without.tokens.total)]
     ratios = [ours / theirs for ours, theirs in used if theirs]
     if ratios and reaches(min(ratios), _COSTLY_RATIO):
         yield "costly", f"The plugin costs {ratios[0]:.1f}× as much for no better score. Trim what it loads and does."
-
-
-def _total(tokens: Tokens) -> int:
-    return tokens.input + tokens.output + tokens.cache_read + tokens.cache_write

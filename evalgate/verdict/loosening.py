@@ -18,17 +18,17 @@ from evalgate.results.document import (
 from evalgate.results.exit_code import hook_failures
 from evalgate.results.scores import TOLERANCE, reaches, scores_of
 from evalgate.text import listed
-from evalgate.verdict.gates import case_doubts
+from evalgate.verdict.gates import unmet_gates
 
 _REPORT_ONLY, _FAIL_ON_REGRESSION = "report-only", "fail-on-regression"
 _CASE_GATES = ("threshold", "min_delta", "must_not_trigger", "allow_hook_failures")
 
 # By gate: True if the base's rules fail it, and None if further runs might still have met it.
-_Lost = Mapping[str, bool | None]
+_FailedGates = Mapping[str, bool | None]
 
 
 def suite_loosenings(suite: SuiteInfo, earlier: SuiteInfo) -> list[Loosening]:
-    """`settle` says later whether the first two were needed, since one shard cannot know."""
+    """`mark_needed` says later whether the first two were needed, since one shard cannot know."""
     found = []
     if suite.report_only and not earlier.report_only:
         found.append(Loosening(what=_REPORT_ONLY, old="off", new="on"))
@@ -48,7 +48,7 @@ def narrowed_filters(suite: SuiteInfo, earlier: SuiteInfo) -> list[Loosening]:
     ]
 
 
-def settle(document: ResultDocument) -> None:
+def mark_needed(document: ResultDocument) -> None:
     """Says whether the suite's own loosenings were needed, for a document that has its verdict."""
     if not (base := document.base):
         return
@@ -67,29 +67,31 @@ def case_loosenings(case: CaseResult, earlier: CaseResult, suite: SuiteInfo) -> 
     if weights != _scored_weights(case, case):
         strict.arms = _rescored(case.arms, weights)
         strict.confirmation_runs = case.confirmation_runs and _rescored(case.confirmation_runs, weights)
-    lost: dict[str, bool | None] = {failure.gate: True for failure in hook_failures(strict)}
-    lost |= {
-        doubt.failure.gate: None if doubt.open else True for doubt in case_doubts(strict, suite, None) if doubt.failure
+    failed: dict[str, bool | None] = {failure.gate: True for failure in hook_failures(strict)}
+    failed |= {
+        gate.failure.gate: None if gate.undecided else True for gate in unmet_gates(strict, suite, None) if gate.failure
     }
-    flattered = sum(scores_of(case.arms.with_)) > sum(scores_of(strict.arms.with_)) + TOLERANCE
-    return [*_gates(case, earlier, lost), *_graders(case, earlier, lost, flattered=flattered)]
+    inflated = sum(scores_of(case.arms.with_)) > sum(scores_of(strict.arms.with_)) + TOLERANCE
+    return [*_gates(case, earlier, failed), *_graders(case, earlier, failed, inflated=inflated)]
 
 
 def edited_graders(case: CaseResult, earlier: CaseResult) -> list[str]:
     """Those that now ask something else, where nothing tells whether that is more or less."""
     if earlier.fingerprint in (None, case.fingerprint):
         return []
-    return [new.name for old, new in _grader_pairs(case, earlier) if new and _question(old) != _question(new)]
+    return [
+        new.name for old, new in _grader_pairs(case, earlier) if new and _what_it_checks(old) != _what_it_checks(new)
+    ]
 
 
-def _gates(case: CaseResult, earlier: CaseResult, lost: _Lost) -> Iterator[Loosening]:
+def _gates(case: CaseResult, earlier: CaseResult, failed: _FailedGates) -> Iterator[Loosening]:
     if case.threshold < earlier.threshold:
-        yield _changed("threshold", earlier.threshold, case.threshold, lost.get("threshold", False))
+        yield _changed("threshold", earlier.threshold, case.threshold, failed.get("threshold", False))
     is_known = _has_known_baseline(case, earlier)
     has_no_delta = case.arms.without is None and not is_known
     if earlier.min_delta is not None and not is_known:
         # Without a baseline, nobody knows whether the old minimum is met.
-        needed = None if has_no_delta and earlier.arms.without else lost.get("min_delta", False)
+        needed = None if has_no_delta and earlier.arms.without else failed.get("min_delta", False)
         if case.min_delta is None or case.min_delta < earlier.min_delta:
             yield _changed("min_delta", earlier.min_delta, case.min_delta, needed)
         if case.must_not_trigger and not earlier.must_not_trigger and earlier.min_delta > 0:
@@ -97,7 +99,7 @@ def _gates(case: CaseResult, earlier: CaseResult, lost: _Lost) -> Iterator[Loose
     if has_no_delta and earlier.arms.without:
         yield _changed("ablation", "with-without", "none", False if earlier.min_delta is None else None)
     if case.allow_hook_failures and not earlier.allow_hook_failures:
-        yield _changed("allow_hook_failures", "false", "true", lost.get("hook_not_started", False))
+        yield _changed("allow_hook_failures", "false", "true", failed.get("hook_not_started", False))
     if len(case.arms.with_) < len(earlier.arms.with_):
         yield _changed("runs", len(earlier.arms.with_), len(case.arms.with_), False)
 
@@ -114,10 +116,10 @@ def _has_known_baseline(case: CaseResult, earlier: CaseResult) -> bool:
     return earlier.min_delta is None or reaches(case.threshold, min(1, without.pop() + earlier.min_delta))
 
 
-def _graders(case: CaseResult, earlier: CaseResult, lost: _Lost, *, flattered: bool) -> Iterator[Loosening]:
-    """`flattered` means that the runs score lower by the base's graders and weights."""
-    outcomes = [lost[gate] for gate in ("threshold", "min_delta") if gate in lost]
-    needed = (any(outcomes) or None) if outcomes and flattered else False
+def _graders(case: CaseResult, earlier: CaseResult, failed: _FailedGates, *, inflated: bool) -> Iterator[Loosening]:
+    """`inflated` means that the runs score lower by the base's graders and weights."""
+    outcomes = [failed[gate] for gate in ("threshold", "min_delta") if gate in failed]
+    needed = (any(outcomes) or None) if outcomes and inflated else False
     pairs = _grader_pairs(case, earlier)
     ratios = [new.weight / old.weight for old, new in pairs if new and old.weight]
     reweighted = not all(math.isclose(ratio, ratios[0]) for ratio in ratios)
@@ -129,7 +131,7 @@ def _graders(case: CaseResult, earlier: CaseResult, lost: _Lost, *, flattered: b
         if new.name in _unscored(case) and old.name not in _unscored(earlier):
             yield Loosening(what=f"{name} no longer scored", needed=needed)
         # More weight for one grader is less for the others.
-        if (new.weight < old.weight and (reweighted or flattered)) or (new.weight > old.weight and flattered):
+        if (new.weight < old.weight and (reweighted or inflated)) or (new.weight > old.weight and inflated):
             yield _changed(f"{name} weight", old.weight, new.weight, needed)
         if old.type == new.type == "tool_used":
             (old_min, old_max), (new_min, new_max) = _call_range(old), _call_range(new)
@@ -149,12 +151,15 @@ def _grader_pairs(case: CaseResult, earlier: CaseResult) -> list[tuple[GraderDef
     old_names = {grader.name for grader in earlier.graders}
     fresh = [grader for grader in case.graders if grader.name not in old_names]
     return [
-        (old, by_name.get(old.name) or next((new for new in fresh if _question(new) == _question(old)), None))
+        (
+            old,
+            by_name.get(old.name) or next((new for new in fresh if _what_it_checks(new) == _what_it_checks(old)), None),
+        )
         for old in earlier.graders
     ]
 
 
-def _question(grader: GraderDefinition) -> tuple[str, dict[str, object]]:
+def _what_it_checks(grader: GraderDefinition) -> tuple[str, dict[str, object]]:
     """What a grader asks, without the options that are compared one by one."""
     return grader.type, {key: value for key, value in grader.config.items() if key not in ("arm", "min", "max")}
 
@@ -179,20 +184,20 @@ def _scored_weights(case: CaseResult, earlier: CaseResult) -> dict[str, float]:
 
 
 def _rescored(arms: Arms, weights: Mapping[str, float]) -> Arms:
-    def rescore(run: Run, *, benefit: bool) -> Run:
+    def rescore(run: Run, *, if_not_run: bool) -> Run:
         """A grader that did not run gets the verdict that is best for the plugin."""
         verdicts = {result.name: result.passed for result in run.graders}
         skipped = {result.name for result in run.graders if result.skipped}
         counted = {name: weight for name, weight in weights.items() if name not in skipped}
         if not (verdicts and (total := sum(counted.values()))) or run.status != "graded":
             return run
-        score = sum(weight for name, weight in counted.items() if verdicts.get(name, benefit)) / total
+        score = sum(weight for name, weight in counted.items() if verdicts.get(name, if_not_run)) / total
         return run.model_copy(update={"score": score})
 
     return arms.model_copy(
         update={
-            "with_": [rescore(run, benefit=True) for run in arms.with_],
-            "without": arms.without and [rescore(run, benefit=False) for run in arms.without],
+            "with_": [rescore(run, if_not_run=True) for run in arms.with_],
+            "without": arms.without and [rescore(run, if_not_run=False) for run in arms.without],
         }
     )
 

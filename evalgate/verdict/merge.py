@@ -32,7 +32,7 @@ def merge_files(paths: Sequence[Path], base: Path | None = None) -> ResultDocume
 
 def merge(documents: Sequence[ResultDocument], base: ResultDocument | None) -> ResultDocument:
     """One concluded result. It is partial unless the documents are exactly the shards of one run."""
-    shards, faults = _sort_out(documents)
+    shards, faults = _select_shards(documents)
     merged = _join(shards) if shards else ResultDocument()
     merged.cost_usd = math.fsum(document.cost_usd for document in _unique_runs(documents))
     if faults:
@@ -44,7 +44,7 @@ def merge(documents: Sequence[ResultDocument], base: ResultDocument | None) -> R
     return merged
 
 
-def _sort_out(documents: Sequence[ResultDocument]) -> tuple[list[ResultDocument], list[str]]:
+def _select_shards(documents: Sequence[ResultDocument]) -> tuple[list[ResultDocument], list[str]]:
     """The shards that belong together, in order, and a sentence on each that does not or is missing."""
     if not documents:
         return [], ["No shard left a result. See the shards' logs."]

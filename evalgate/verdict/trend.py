@@ -22,7 +22,9 @@ TREND_LENGTH = 120
 _FIX = "It was left as it is. Restore it, or give --history a new path to start again."
 
 
-class Entry(Part):
+class HistoryEntry(Part):
+    """One result in the history, with what decides which others it can be compared with."""
+
     # A digest of the conditions, filters and cases.
     series: str
     served_models: list[str] = Field(default_factory=list)
@@ -30,12 +32,14 @@ class Entry(Part):
 
 
 class History(Part):
+    """The content of a history file."""
+
     history_version: Literal[1] = 1
-    entries: list[Entry] = Field(default_factory=list)
+    entries: list[HistoryEntry] = Field(default_factory=list)
 
 
 def read_history(path: Path) -> History:
-    """A file that is absent or empty is a new history. Any other that is not a whole history raises UserError."""
+    """A file that is absent or empty is a new history. Any other that is not a valid history raises UserError."""
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return History()
     return validated(History, read_versioned(path, "trend history", "historyVersion", "entries", _FIX), path, _FIX)
@@ -52,7 +56,7 @@ def extend_history(document: ResultDocument, path: Path) -> None:
     document.trend = sorted((old.point for old in comparable), key=lambda point: point.started_at)[-TREND_LENGTH:]
 
 
-def _append(entry: Entry, path: Path) -> History:
+def _append(entry: HistoryEntry, path: Path) -> History:
     try:
         with _locked(path.resolve().parent):
             history = read_history(path)
@@ -76,7 +80,7 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _entry(document: ResultDocument) -> Entry | None:
+def _entry(document: ResultDocument) -> HistoryEntry | None:
     aggregates = document.aggregates
     broken = load_errors(document) or any(run.status != "graded" for run in all_runs(document))
     if document.partial or broken or is_shard(document) or aggregates.overall_score is None:
@@ -89,7 +93,7 @@ def _entry(document: ResultDocument) -> Entry | None:
         live_cost_usd=aggregates.live_cost_usd,
         claude_version=document.claude_version or None,
     )
-    return Entry(series=_series(document), served_models=aggregates.served_models, point=point)
+    return HistoryEntry(series=_series(document), served_models=aggregates.served_models, point=point)
 
 
 def _series(document: ResultDocument) -> str:

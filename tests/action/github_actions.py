@@ -69,7 +69,7 @@ def _place(given):
 
 # Each action's function, and the inputs of the real action that it takes.
 ACTIONS = {
-    "actions/checkout": (checkout, ["ref", "persist-credentials"]),
+    "actions/checkout": (checkout, ["ref", "with_retries-credentials"]),
     "actions/cache/restore": (restore, ["path", "key", "restore-keys"]),
     "actions/cache/save": (save, ["path", "key"]),
     "actions/upload-artifact": (upload, ["name", "path", "overwrite", "retention-days", "include-hidden-files"]),

@@ -5,8 +5,7 @@ import re
 import pytest
 import yaml
 
-from evalgate.action.inputs import CREDENTIALS
-from evalgate.action.plan import DEFAULTS
+from evalgate.action.inputs import CREDENTIALS, DEFAULTS
 from evalgate.config import OPTIONS, Settings, dashed, parse_text
 from tests.action.act import ACTION, ROOT
 

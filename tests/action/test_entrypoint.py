@@ -7,7 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 import entrypoint
-from evalgate.action.plan import Inputs, Plan
+from evalgate.action import evaluate_step
+from evalgate.action.inputs import Inputs
+from evalgate.action.invocation import Invocation
 from evalgate.errors import UserError
 from evalgate.results.document import ProblemInfo, Shard
 from evalgate.results.storage import write_document
@@ -34,15 +36,15 @@ def act(runner, monkeypatch, capsys):
                 raise result
             return result
 
-        monkeypatch.setattr(entrypoint, "evaluate", evaluate)
+        monkeypatch.setattr(evaluate_step, "evaluate", evaluate)
         monkeypatch.chdir(runner.workspace)
         runner.give(**inputs)
-        seen.plan = Plan.create(Inputs(runner.environ), "results", runner.temp)
+        seen.invocation = Invocation.create(Inputs(runner.environ), "results", runner.temp)
         for path, shard in dict(shards).items():
-            write_document(shard, seen.plan.shards / path)
-        environ = runner.environ | {"EVALGATE_FOLDER": str(seen.plan.folder)}
+            write_document(shard, seen.invocation.shards / path)
+        environ = runner.environ | {"EVALGATE_FOLDER": str(seen.invocation.folder)}
         seen.code = entrypoint.main("evaluate", environ)
-        if publish and seen.plan.document.exists():
+        if publish and seen.invocation.document.exists():
             assert entrypoint.main("publish", environ) == 0
         seen.log = "".join(capsys.readouterr())
         return seen
@@ -191,7 +193,7 @@ def test_merge_files_joins_what_the_workflow_fetched_itself(act, runner):
     write_document(shard(1, case("a")), runner.workspace / "parts/1/results.json")
     write_document(shard(2, case("b", (0, 0, 0))), runner.workspace / "parts/2/results.json")
     seen = act(AssertionError("must not run"), merge_files="parts/*/results.json", junit="junit.xml")
-    assert (seen.code, len(json.loads(seen.plan.document.read_text())["cases"])) == (1, 2)
+    assert (seen.code, len(json.loads(seen.invocation.document.read_text())["cases"])) == (1, 2)
     assert "<failure" in (runner.workspace / "junit.xml").read_text()
 
 
@@ -222,7 +224,7 @@ def test_names_that_an_artifact_refuses_are_encoded(act, runner):
     kept.touch()
     (runner.workspace / part.cases[0].arms.with_[0].trace_path).write_text("the trace")
 
-    results = act(AssertionError("must not run"), merge_files="results.json").plan.results
+    results = act(AssertionError("must not run"), merge_files="results.json").invocation.results
     trace = json.loads((results / "results.json").read_text())["cases"][0]["arms"]["with"][0]["tracePath"]
     assert (trace, (results / trace).read_text()) == ("traces/why%3A not%3F/with-1.jsonl", "the trace")
     assert (results / "traces/why%3A not%3F/with-1/%3Ca%7Cb%3E/%2210%3A30%2A%22%0A.log").is_file()
@@ -233,7 +235,7 @@ def test_the_html_report_tells_a_fork_what_the_summary_does(act, runner):
     runner.on("pull_request", events.pull_request(FIRST, events.FORK))
     shards = {"1/results.json": shard(1, UNRECORDED), "2/results.json": shard(2, case("helps"))}
     seen = act(AssertionError("must not run"), shards=shards, merge="true", comment="false")
-    for report in (runner.summary, (seen.plan.results / "report.html").read_text()):
+    for report in (runner.summary, (seen.invocation.results / "report.html").read_text()):
         assert "A maintainer can evaluate the commit" in report
 
 
@@ -252,8 +254,8 @@ def test_a_bug_is_named_as_ours_in_the_comment_with_its_traceback_in_the_artifac
     seen = act(KeyError(f"no {TOKEN}"))
     assert (seen.code, runner.outputs["partial-reason"]) == (2, "internal_error")
     assert "a bug of its own" in github.comments[0]["body"] and "Traceback" not in seen.log
-    log = (seen.plan.results / "evalgate.log").read_text()
-    assert "Traceback" in log and TOKEN not in log + seen.log + seen.plan.document.read_text()
+    log = (seen.invocation.results / "evalgate.log").read_text()
+    assert "Traceback" in log and TOKEN not in log + seen.log + seen.invocation.document.read_text()
 
 
 @pytest.mark.parametrize(("traces", "shown"), [("", False), ("all", True)])
@@ -264,7 +266,7 @@ def test_private_runs_of_merged_files_are_withheld_by_default(act, runner, githu
         write_document(part, runner.workspace / f"{index}/results.json")
         write_files(runner.workspace, {f"{index}/traces/evals/{name}/with-1.jsonl": f"{name}-words"})
     seen = act(AssertionError("must not run"), merge_files="*/results.json", traces=traces)
-    artifact = "".join(path.read_text() for path in seen.plan.results.rglob("*") if path.is_file())
+    artifact = "".join(path.read_text() for path in seen.invocation.results.rglob("*") if path.is_file())
     for published in (artifact, runner.summary, github.comments[0]["body"], seen.log):
         assert ("private-words" in published, "plain-words" in published) == (shown, True)
     assert seen.code == 1
@@ -275,4 +277,4 @@ def test_only_shards_of_the_branchs_own_commit_join_its_trend(act, runner, commi
     runner.on("workflow_dispatch", events.push())
     shards = {f"{index}/results.json": shard(index, case(f"case-{index}"), commit=commit) for index in (1, 2)}
     seen = act(AssertionError("must not run"), shards=shards, merge="true")
-    assert len(read_history(seen.plan.history).entries) == points
+    assert len(read_history(seen.invocation.history).entries) == points

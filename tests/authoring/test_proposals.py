@@ -82,7 +82,7 @@ def test_what_only_a_slash_command_starts_is_tested_through_one():
     ("called", "matches"), [("demo:c++", True), ("c++", True), ("demo:c++2", False), ("demo:objc++", False)]
 )
 def test_the_check_on_the_skill_tells_it_from_others(called, matches):
-    pattern = Skill(("c++",)).path_grader(should_trigger=True).input_match
+    pattern = Skill(("c++",)).trigger_grader(should_trigger=True).input_match
     assert bool(re.search(pattern, json.dumps({"skill": called}, separators=(",", ":")))) is matches
 
 

@@ -5,9 +5,10 @@ import subprocess
 
 import pytest
 
-from evalgate.action import earlier
-from evalgate.action.earlier import with_earlier_results
-from evalgate.action.plan import Inputs, Plan
+from evalgate.action import earlier_results
+from evalgate.action.earlier_results import with_earlier_results
+from evalgate.action.inputs import Inputs
+from evalgate.action.invocation import Invocation
 from evalgate.config import Settings
 from evalgate.github.context import Context
 from evalgate.results.document import ProblemInfo, Run
@@ -44,8 +45,8 @@ def look(runner, monkeypatch):
 
     def fill(**settings):
         inputs = Inputs(runner.environ)
-        plan = Plan.create(inputs, "results", runner.temp)
-        return with_earlier_results(Settings(**settings), inputs, plan, Context.read(runner.environ))
+        invocation = Invocation.create(inputs, "results", runner.temp)
+        return with_earlier_results(Settings(**settings), inputs, invocation, Context.read(runner.environ))
 
     return fill
 
@@ -187,7 +188,7 @@ def test_a_result_in_which_one_case_failed_to_start_is_a_base_for_the_others(upl
 
 
 def test_a_search_that_gives_up_says_so(upload, look, runner, monkeypatch, capsys):
-    monkeypatch.setattr(earlier, "_MOST_DOWNLOADS", 2)
+    monkeypatch.setattr(earlier_results, "_MOST_DOWNLOADS", 2)
     upload(1, files=history("first"))
     upload(2)
     upload(3)

@@ -8,7 +8,7 @@ import pytest
 from evalgate.cli.main import Parser
 from evalgate.cli.options import add_settings, add_target, settings_from
 from evalgate.config import Settings
-from evalgate.reports.links import reproduce_command
+from evalgate.reports.reproduce import reproduce_command
 from evalgate.verdict.gates import max_runs_for
 from tests.reports.documents import case, document
 

@@ -96,7 +96,7 @@ def noisy(tag, scores=(1, 0, 1)):
     ]
 
 
-@pytest.mark.parametrize(("tag", "status"), [("same", "regressed"), ("redrawn", "within_noise")])
+@pytest.mark.parametrize(("tag", "status"), [("same", "regressed"), ("resampled", "within_noise")])
 def test_reused_runs_add_no_noise_for_a_drop_to_hide_in(tag, status):
     base = concluded(case([1] * 3), *noisy("same"))
     assert concluded(case([0.7] * 3), *noisy(tag), base=base).base.status == status

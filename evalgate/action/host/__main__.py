@@ -10,7 +10,7 @@ def main(step: str) -> int:
         return 1
 
     from evalgate.action.host import lifecycle
-    from evalgate.action.steps import exit_code_of
+    from evalgate.action.step_output import exit_code_of
 
     return exit_code_of(lambda: lifecycle.STEPS[step](os.environ), os.environ)
 

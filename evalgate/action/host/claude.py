@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from evalgate.action.plan import Deadline, source
+from evalgate.action.inputs import Deadline, input_label
 from evalgate.errors import Unscored, UserError
 from evalgate.text import one_line
 
@@ -15,7 +15,7 @@ _PACKAGE = "@anthropic-ai/claude-code"
 
 
 def install_claude(version: str, scratch: Path, environ: Mapping[str, str], deadline: Deadline) -> Path:
-    name = source("claude-version")
+    name = input_label("claude-version")
     # npm would also take a URL, a path or another package here.
     if not re.fullmatch(r"v?\d+(\.\d+){0,2}(-[a-z0-9]+(\.\d+)*)?|[a-z]+", version):
         raise UserError(f"{name}: cannot use {version!r}. Give a version such as 2.1.358, or latest.")

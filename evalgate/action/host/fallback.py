@@ -10,9 +10,9 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
-from evalgate.action.commenting import post_or_warn
-from evalgate.action.plan import ARTIFACT_URL_VARIABLE, KEY_FIELD, Inputs, Plan
-from evalgate.action.steps import add_summary, annotate, failed_result, set_outputs
+from evalgate.action.inputs import Inputs
+from evalgate.action.invocation import ARTIFACT_URL_VARIABLE, KEY_FIELD, Invocation
+from evalgate.action.step_output import add_summary, annotate, failed_result, post_or_warn, set_outputs
 from evalgate.bugs import LOG_NAME, exit_code
 from evalgate.errors import Unscored, UserError
 from evalgate.git import ask_git
@@ -24,7 +24,7 @@ from evalgate.reports import gfm
 _ICONS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️"}
 
 
-class PlainConnection(Api):
+class UrllibConnection(Api):
     """GitHub's API through urllib, since the runner has none of evalgate's dependencies."""
 
     def send(self, verb: str, url: str, body: Mapping[str, Any] | None = None) -> Any:
@@ -40,8 +40,8 @@ class PlainConnection(Api):
             raise CallFailed(url, None, str(error)) from error
 
 
-def retire_outdated_comment(inputs: Inputs, plan: Plan, context: Context, environ: Mapping[str, str]) -> None:
-    """Comes first, since a step that times out and a runner that is lost never get to say that they failed."""
+def mark_comment_pending(inputs: Inputs, invocation: Invocation, context: Context, environ: Mapping[str, str]) -> None:
+    """Replaces an earlier commit's comment at the start, since a step that times out never gets to update it."""
     if not (inputs.comment and inputs["github-token"] and (inputs.pull_request or context.pull_request)):
         return
     text = (
@@ -50,30 +50,34 @@ def retire_outdated_comment(inputs: Inputs, plan: Plan, context: Context, enviro
     )
     # A token that may not comment is named later, when there is a result to post.
     with suppress(GitHubFailed):
-        api = PlainConnection(context, inputs["github-token"])
-        comment.replace_outdated(api, _comment(text, inputs, plan, context, environ))
+        api = UrllibConnection(context, inputs["github-token"])
+        comment.replace_outdated(api, _comment(text, inputs, invocation, context, environ))
 
 
-def record_failure(error: UserError | Unscored, inputs: Inputs, plan: Plan, environ: Mapping[str, str]) -> int:
+def record_failure(
+    error: UserError | Unscored, inputs: Inputs, invocation: Invocation, environ: Mapping[str, str]
+) -> int:
     """Writes a result that gives the cause, in place of whatever a run left behind. Returns the exit code."""
     annotate("error", str(error))
     # A run that was killed did not get to withhold its private traces.
-    for left in plan.results.iterdir():
+    for left in invocation.results.iterdir():
         if left.name != LOG_NAME:
             shutil.rmtree(left) if left.is_dir() else left.unlink()
     if isinstance(error, Unscored):
         set_outputs(environ, {"partial": True, "partial-reason": error.reason})
     # The merge step will name a shard without a result as missing.
     if not inputs["shard"]:
-        origin = {"commit": _commit(Context.read(environ), environ) or None, KEY_FIELD: plan.key}
-        plan.document.write_text(json.dumps(failed_result(error) | origin, indent=2), encoding="utf-8")
-        set_outputs(environ, {"results-path": plan.document})
+        origin = {"commit": _commit(Context.read(environ), environ) or None, KEY_FIELD: invocation.key}
+        invocation.document.write_text(json.dumps(failed_result(error) | origin, indent=2), encoding="utf-8")
+        set_outputs(environ, {"results-path": invocation.document})
     return exit_code(error)
 
 
-def publish_plainly(inputs: Inputs, plan: Plan, context: Context, environ: Mapping[str, str]) -> None:
+def publish_without_container(
+    inputs: Inputs, invocation: Invocation, context: Context, environ: Mapping[str, str]
+) -> None:
     """The verdict and its cause, without the table, as the job summary and as the comment."""
-    document = json.loads(plan.document.read_bytes())
+    document = json.loads(invocation.document.read_bytes())
     verdict = document["verdict"]
     causes = [document.get("partialMessage"), *(failure["message"] for failure in verdict["failures"])]
     lines = [f"### {_ICONS[verdict['status']]} {verdict['status'].capitalize()}"]
@@ -88,16 +92,18 @@ def publish_plainly(inputs: Inputs, plan: Plan, context: Context, environ: Mappi
     add_summary(environ, text)
 
     def post(token: str) -> str:
-        return comment.post(PlainConnection(context, token), _comment(text, inputs, plan, context, environ))
+        return comment.post(UrllibConnection(context, token), _comment(text, inputs, invocation, context, environ))
 
     if not document.get("signal"):
         post_or_warn(post, inputs, context)
 
 
-def _comment(text: str, inputs: Inputs, plan: Plan, context: Context, environ: Mapping[str, str]) -> comment.Comment:
+def _comment(
+    text: str, inputs: Inputs, invocation: Invocation, context: Context, environ: Mapping[str, str]
+) -> comment.Comment:
     number = inputs.pull_request or context.pull_request
     assert number
-    return comment.Comment(number, plan.key, _commit(context, environ), text)
+    return comment.Comment(number, invocation.key, _commit(context, environ), text)
 
 
 def _commit(context: Context, environ: Mapping[str, str]) -> str:

@@ -12,9 +12,9 @@ from pathlib import Path
 from evalgate.action.host import docker, fallback
 from evalgate.action.host.claude import install_claude
 from evalgate.action.host.docker import remove_container, run_container
-from evalgate.action.inputs import run_environment
-from evalgate.action.plan import CLAUDE_VARIABLE, Deadline, Inputs, Plan, slug, suite_key
-from evalgate.action.steps import annotate, set_outputs
+from evalgate.action.inputs import Deadline, Inputs, run_environment
+from evalgate.action.invocation import CLAUDE_VARIABLE, Invocation, slug, suite_key
+from evalgate.action.step_output import annotate, set_outputs
 from evalgate.bugs import LOG_NAME, BugLog
 from evalgate.errors import Unscored, UserError
 from evalgate.github.context import Context
@@ -32,26 +32,26 @@ def prepare(environ: Mapping[str, str]) -> int:
     inputs, context, started = Inputs(environ), Context.read(environ), time.time()
     workspace = environ["GITHUB_WORKSPACE"]
     suite = suite_key(os.path.relpath(Path(workspace, inputs["path"]), workspace), inputs["eval-dir"])
-    plan = Plan.create(inputs, suite, Path(environ["RUNNER_TEMP"]))
+    invocation = Invocation.create(inputs, suite, Path(environ["RUNNER_TEMP"]))
     if not inputs.dry_run:
-        fallback.retire_outdated_comment(inputs, plan, context, environ)
+        fallback.mark_comment_pending(inputs, invocation, context, environ)
     if context.is_enterprise_server:
         annotate(
             "notice", "GitHub Enterprise Server cannot take this upload. Upload the `results-dir` output yourself."
         )
     outputs = {
-        "folder": plan.folder,
+        "folder": invocation.folder,
         "started": int(started),
         "retention-days": inputs.retention_days,
-        "results-dir": plan.results,
-        "artifact": plan.artifact,
+        "results-dir": invocation.results,
+        "artifact": invocation.artifact,
         "upload": not context.is_enterprise_server,
         "download": inputs.merging and not inputs["merge-files"] and not context.is_enterprise_server,
-        "shard-pattern": plan.shard_pattern,
-        "shards": plan.shards,
+        "shard-pattern": invocation.shard_pattern,
+        "shards": invocation.shards,
         "restore": inputs["cache"] != "off" and not (inputs.merging or inputs.mistakes),
-        "recordings": plan.recordings,
-        **_cache_keys(suite, plan, context),
+        "recordings": invocation.recordings,
+        **_cache_keys(suite, invocation, context),
     }
     set_outputs(environ, outputs)
     return 0
@@ -59,16 +59,56 @@ def prepare(environ: Mapping[str, str]) -> int:
 
 def evaluate(environ: Mapping[str, str]) -> int:
     """Succeeds whatever the verdict, so that the job fails only once everything is published."""
-    inputs, plan = Inputs(environ), Plan.of(environ)
+    inputs, invocation = Inputs(environ), Invocation.of(environ)
     try:
-        code = _evaluate(inputs, plan, environ)
+        code = _evaluate(inputs, invocation, environ)
     except Exception as error:
-        code = fallback.record_failure(_explained(error, inputs, plan, environ), inputs, plan, environ)
+        code = fallback.record_failure(_explained(error, inputs, invocation, environ), inputs, invocation, environ)
     set_outputs(environ, {"exit-code": code})
     return 0
 
 
-def _evaluate(inputs: Inputs, plan: Plan, environ: Mapping[str, str]) -> int:
+def publish(environ: Mapping[str, str]) -> int:
+    """Uses the container if that made the result. Otherwise the step before has set no image."""
+    invocation, image = Invocation.of(environ), environ.get(_IMAGE_VARIABLE)
+    with suppress(OSError, subprocess.TimeoutExpired):
+        if image and run_container(image, "publish", invocation, environ, _PUBLISH_SECONDS) == 0:
+            return 0
+    fallback.publish_without_container(Inputs(environ), invocation, Context.read(environ), environ)
+    return 0
+
+
+def finish(environ: Mapping[str, str]) -> int:
+    """Leaves only the results behind, and ends with the exit code."""
+    invocation = Invocation.of(environ)
+    remove_container(invocation, environ)
+    for folder in (invocation.scratch, invocation.recordings):
+        shutil.rmtree(folder, ignore_errors=True)
+    code = environ["EVALGATE_EXIT_CODE"]
+    if code in _MEANINGS:
+        print(f"{_MEANINGS[code]} (exit code {code}). The job summary and the errors above say why.")
+    # Without a code, the step that evaluates was cut off.
+    return int(code or 2)
+
+
+STEPS = {step.__name__: step for step in (prepare, evaluate, publish, finish)}
+
+
+def _cache_keys(suite: str, invocation: Invocation, context: Context) -> dict[str, str]:
+    """Keys name their ref, so that a pull request's own entry does not hide the base branch's newer one."""
+    refs = (context.ref, f"refs/heads/{context.base_branch}", f"refs/heads/{context.default_branch}")
+    own, *shared = (f"evalgate/{suite}/{slug(ref)}/" for ref in refs)
+    # If this invocation has no entry, that of any other on the same suite will do.
+    uses = (f"{invocation.artifact}/", f"{invocation.branch_artifact}/", "")
+    return {
+        # An entry cannot be replaced, so each save needs a new key.
+        "cache-key": f"{own}{invocation.artifact}/{context.run_id}-{secrets.token_hex(4)}",
+        "own-prefix": "" if own in shared else f"{own}{invocation.artifact}/",
+        "shared-prefixes": "\n".join(dict.fromkeys(branch + use for branch in shared for use in uses)),
+    }
+
+
+def _evaluate(inputs: Inputs, invocation: Invocation, environ: Mapping[str, str]) -> int:
     if Context.read(environ).event_name == "pull_request_target":
         raise UserError(
             "On `pull_request_target` the action would either judge the base branch in the pull request's name, or "
@@ -82,67 +122,29 @@ def _evaluate(inputs: Inputs, plan: Plan, environ: Mapping[str, str]) -> int:
     if inputs["image"]:
         docker.pull_if_missing(inputs["image"], environ, deadline)
     if inputs["claude-version"] and not inputs.merging:
-        claude = install_claude(inputs["claude-version"], plan.scratch, environ, deadline)
+        claude = install_claude(inputs["claude-version"], invocation.scratch, environ, deadline)
         environ = {**environ, CLAUDE_VARIABLE: str(claude)}
-    restored = _listing(plan.recordings)
+    restored = _file_versions(invocation.recordings)
     # Set now, so that what was paid for is saved even if the runner kills this step.
     set_outputs(environ, {"save": inputs.save_cache})
-    status = run_container(image, "evaluate", plan, environ, deadline.seconds_left + _GRACE_SECONDS)
-    set_outputs(environ, {"save": inputs.save_cache and bool(_listing(plan.recordings) - restored)})
+    status = run_container(image, "evaluate", invocation, environ, deadline.seconds_left + _GRACE_SECONDS)
+    set_outputs(environ, {"save": inputs.save_cache and bool(_file_versions(invocation.recordings) - restored)})
     # A dry run has no result, and neither has a shard that could not start.
-    has_verdict = plan.document.exists() or (inputs.dry_run if status == 0 else bool(inputs["shard"]))
+    has_verdict = invocation.document.exists() or (inputs.dry_run if status == 0 else bool(inputs["shard"]))
     if status not in _SIGNAL_CODES and not (status in (0, 1, 2) and has_verdict):
-        raise Unscored("sandbox_error", docker.explain(status))
+        raise Unscored("sandbox_error", docker.explain_exit_status(status))
     set_outputs(environ, {"image": image})
     return status
 
 
-def _explained(error: Exception, inputs: Inputs, plan: Plan, environ: Mapping[str, str]) -> UserError | Unscored:
+def _explained(
+    error: Exception, inputs: Inputs, invocation: Invocation, environ: Mapping[str, str]
+) -> UserError | Unscored:
     if isinstance(error, subprocess.TimeoutExpired):
         late = f"`{' '.join(error.cmd[:2])}` had not ended by the deadline."
         return Unscored("deadline", f"{late} Run the job again, or raise `deadline-minutes`.")
-    return BugLog(run_environment(inputs, environ), plan.results / LOG_NAME).explain(error)
+    return BugLog(run_environment(inputs, environ), invocation.results / LOG_NAME).explain(error)
 
 
-def publish(environ: Mapping[str, str]) -> int:
-    """The image is named only if its container made the result."""
-    plan, image = Plan.of(environ), environ.get(_IMAGE_VARIABLE)
-    with suppress(OSError, subprocess.TimeoutExpired):
-        if image and run_container(image, "publish", plan, environ, _PUBLISH_SECONDS) == 0:
-            return 0
-    fallback.publish_plainly(Inputs(environ), plan, Context.read(environ), environ)
-    return 0
-
-
-def finish(environ: Mapping[str, str]) -> int:
-    """Leaves only the results behind, and ends with the exit code."""
-    plan = Plan.of(environ)
-    remove_container(plan, environ)
-    for folder in (plan.scratch, plan.recordings):
-        shutil.rmtree(folder, ignore_errors=True)
-    code = environ["EVALGATE_EXIT_CODE"]
-    if code in _MEANINGS:
-        print(f"{_MEANINGS[code]} (exit code {code}). The job summary and the errors above say why.")
-    # Without a code, the step that evaluates was cut off.
-    return int(code or 2)
-
-
-STEPS = {step.__name__: step for step in (prepare, evaluate, publish, finish)}
-
-
-def _cache_keys(suite: str, plan: Plan, context: Context) -> dict[str, str]:
-    """Keys name their ref, so that a pull request's own entry does not hide the base branch's newer one."""
-    refs = (context.ref, f"refs/heads/{context.base_branch}", f"refs/heads/{context.default_branch}")
-    own, *shared = (f"evalgate/{suite}/{slug(ref)}/" for ref in refs)
-    # Failing this use's entry, that of any other use of the suite will do.
-    uses = (f"{plan.artifact}/", f"{plan.branch_artifact}/", "")
-    return {
-        # An entry cannot be replaced, so each save needs a new key.
-        "cache-key": f"{own}{plan.artifact}/{context.run_id}-{secrets.token_hex(4)}",
-        "own-prefix": "" if own in shared else f"{own}{plan.artifact}/",
-        "shared-prefixes": "\n".join(dict.fromkeys(branch + use for branch in shared for use in uses)),
-    }
-
-
-def _listing(folder: Path) -> set[tuple[Path, int]]:
+def _file_versions(folder: Path) -> set[tuple[Path, int]]:
     return {(path, path.stat().st_ctime_ns) for path in folder.rglob("*") if path.is_file()}

@@ -9,13 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from evalgate.action.plan import (
-    ARTIFACT_URL_VARIABLE,
-    CLAUDE_VARIABLE,
-    FOLDER_VARIABLE,
-    INPUTS_VARIABLE,
-    START_VARIABLE,
-)
+from evalgate.action.inputs import INPUTS_VARIABLE, START_VARIABLE
+from evalgate.action.invocation import ARTIFACT_URL_VARIABLE, CLAUDE_VARIABLE, FOLDER_VARIABLE
 from evalgate.config import MODEL_VARIABLES
 from evalgate.providers.registry import CLOUDS, registrations, switch_variable
 
@@ -77,7 +72,7 @@ def azure_login_variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 class SharedFiles:
-    """Brings files from elsewhere on the runner into a shared folder. An engine in a sidecar could not mount them."""
+    """Copies of the runner's files in a folder that the container sees. An engine in a sidecar cannot mount others."""
 
     def __init__(self, folder: Path, shared: Sequence[Path]) -> None:
         self._folder, self._shared = folder, shared

@@ -1,21 +1,40 @@
-"""Which pull request and commit a result is about, and which comment it belongs in."""
+"""The container's step `publish`: the job summary, the annotations and the comment. `evalgate comment` shares it."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from evalgate.action.plan import KEY_FIELD, slug, suite_key
+from evalgate.action.inputs import Inputs
+from evalgate.action.invocation import ARTIFACT_URL_VARIABLE, KEY_FIELD, Invocation, slug, suite_key
+from evalgate.action.step_output import add_summary, post_or_warn
 from evalgate.github import comment
-from evalgate.github.client import Api, persist
+from evalgate.github.client import Api, with_retries
+from evalgate.github.connection import Connection
 from evalgate.github.context import Context
 from evalgate.reports.links import Links
 from evalgate.reports.registry import render
 from evalgate.results.document import ResultDocument
+from evalgate.results.storage import read_document
+
+
+def publish(inputs: Inputs, invocation: Invocation, context: Context, environ: Mapping[str, str]) -> int:
+    document = read_document(invocation.document)
+    destination = Destination.of_event(context, invocation.key, inputs.pull_request, environ.get(ARTIFACT_URL_VARIABLE))
+    add_summary(environ, render(document, "summary", destination.links(document)))
+    # The merge step reports for its shards, and a cancelled run has usually been overtaken by a newer one.
+    if not (inputs["shard"] or document.signal):
+        print(render(document, "annotations"), end="", flush=True)
+        post_or_warn(lambda token: destination.post(Connection(context, token), document), inputs, context)
+    return 0
 
 
 @dataclass(frozen=True)
 class Destination:
-    """The pull request comes from the event or the user, and never from the document, which a fork may have written."""
+    """The pull request, commit and comment that a result belongs to.
+
+    The pull request comes from the event or the user, and never from the document, which a fork may have written.
+    """
 
     context: Context
     key: str
@@ -29,7 +48,7 @@ class Destination:
 
     @classmethod
     def of_followed_run(cls, context: Context, key: str, pull_request: int | None) -> Self:
-        """For a `workflow_run` job, which speaks for the run that it follows."""
+        """For a `workflow_run` job, which comments for the run that it follows."""
         followed = replace(context, run_id=str(context.field("workflow_run.id")))
         return cls(followed, key, pull_request, context.field("workflow_run.head_sha"))
 
@@ -40,7 +59,7 @@ class Destination:
 
     def post(self, api: Api, document: ResultDocument) -> str:
         """Creates or updates the comment, and says what it did."""
-        number = self.pull_request or persist(lambda: self._followed_pull_request(api), comment.PERMISSION)
+        number = self.pull_request or with_retries(lambda: self._followed_pull_request(api), comment.PERMISSION)
         if number is None:
             return "No comment was posted: no open pull request ends at the commit that the run evaluated."
         commit = self._commit(document)
@@ -59,11 +78,8 @@ class Destination:
         return next((int(pull["number"]) for pull in listed if pull["head"]["sha"] == self.pushed_commit), None)
 
 
-def note_key(document: ResultDocument, key: str) -> None:
-    setattr(document, KEY_FIELD, key)
-
-
 def key_of(document: ResultDocument) -> str:
+    """The key of the comment that a stored result belongs in."""
     noted = getattr(document, KEY_FIELD, None)
     if not isinstance(noted, str):
         return suite_key(document.suite.path, None)

@@ -10,16 +10,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evalgate.action.plan import Inputs, Plan
-from evalgate.action.steps import annotate
+from evalgate.action.inputs import Inputs
+from evalgate.action.invocation import Invocation
+from evalgate.action.step_output import annotate
 from evalgate.config import Settings
 from evalgate.errors import UserError
 from evalgate.git import ask_git
-from evalgate.github.client import CallFailed, GitHubFailed, persist
+from evalgate.github.client import CallFailed, GitHubFailed, with_retries
 from evalgate.github.connection import Connection
 from evalgate.github.context import Context
 from evalgate.results.document import ResultDocument
-from evalgate.results.scores import all_runs, graded_scores
+from evalgate.results.scores import all_runs, measured_nothing
 from evalgate.results.storage import MAX_BYTES, read_document
 from evalgate.text import one_line
 from evalgate.verdict.trend import History, read_history
@@ -30,16 +31,16 @@ _MOST_PAGES = 10
 _MOST_DOWNLOADS = 100
 # A run reads the history at most this long before the start that its result gives.
 _READ_BEFORE_START = timedelta(minutes=10)
-# How a stored result may tell of a model that the provider did not have.
+# The start of a run's error, in a stored result, if the provider did not have the model.
 _UNKNOWN_MODEL = "The provider does not know the model"
 
 
-def with_earlier_results(settings: Settings, inputs: Inputs, plan: Plan, context: Context) -> Settings:
+def with_earlier_results(settings: Settings, inputs: Inputs, invocation: Invocation, context: Context) -> Settings:
     """Fills in the base and the history that the inputs leave open. Without GitHub's help the run goes on."""
     wants_history = _extends_trend(settings, inputs, context)
     if settings.dry_run or not inputs["github-token"] or (settings.base and not wants_history):
         return settings
-    search = _Search(Connection(context, inputs["github-token"]), plan, with_history=wants_history)
+    search = _Search(Connection(context, inputs["github-token"]), invocation, with_history=wants_history)
     try:
         search.run(context)
     except GitHubFailed as failure:
@@ -48,14 +49,14 @@ def with_earlier_results(settings: Settings, inputs: Inputs, plan: Plan, context
         # A history that started afresh here would hide the real one from the next run.
         return settings
     if search.history:
-        plan.history.write_text(search.history.model_dump_json(indent=2), encoding="utf-8")
+        invocation.history.write_text(search.history.model_dump_json(indent=2), encoding="utf-8")
     if not (search.base or settings.base):
         absent = f"There is no complete result from {one_line(context.base_branch)} to compare with yet."
         if settings.fail_on_regression:
             annotate("warning", f"{absent} `fail-on-regression` needs a workflow that runs on pushes to that branch.")
         else:
             print(absent, flush=True)
-    history = plan.history if wants_history else settings.history
+    history = invocation.history if wants_history else settings.history
     return replace(settings, base=settings.base or search.base, history=history)
 
 
@@ -76,19 +77,19 @@ def _extends_trend(settings: Settings, inputs: Inputs, context: Context) -> bool
 class _Search:
     """Goes through the base branch's artifacts, newest run first, until it has a base and the whole history."""
 
-    def __init__(self, api: Connection, plan: Plan, *, with_history: bool) -> None:
-        self._api, self._plan, self._with_history = api, plan, with_history
-        self._archive = plan.scratch / "earlier.zip"
+    def __init__(self, api: Connection, invocation: Invocation, *, with_history: bool) -> None:
+        self._api, self._invocation, self._with_history = api, invocation, with_history
+        self._archive = invocation.scratch / "earlier.zip"
         self.base: Path | None = None
         self.history: History | None = None
         # The history lacks what was uploaded after this, as by a nightly run that overlapped a push.
         self._history_read_at: datetime | None = None
 
     def run(self, context: Context) -> None:
-        artifacts = persist(lambda: _artifacts(self._api, self._plan.branch_artifact, context), _PERMISSION)
+        artifacts = with_retries(lambda: _artifacts(self._api, self._invocation.branch_artifact, context), _PERMISSION)
         wanted = (artifact for artifact in artifacts if not self.base or self._may_add_history(artifact))
         for artifact in itertools.islice(wanted, _MOST_DOWNLOADS):
-            if persist(partial(self._download, artifact), _PERMISSION):
+            if with_retries(partial(self._download, artifact), _PERMISSION):
                 self._read(artifact)
             self._archive.unlink(missing_ok=True)
         if next(wanted, None):
@@ -113,18 +114,18 @@ class _Search:
     def _read(self, artifact: Any) -> None:
         run, document = artifact["workflow_run"], None
         try:
-            if path := self._extract(self._plan.document.name):
+            if path := self._extract(self._invocation.document.name):
                 document = read_document(path)
                 # A manual run on the branch may have checked out another commit, such as a fork's.
-                if not self.base and document.commit == run["head_sha"] and _measured_something(document):
+                if not self.base and document.commit == run["head_sha"] and _can_be_base(document):
                     self.base = path.rename(path.with_name("base.json"))
         except UserError as error:
-            print(f"The result of run {run['id']} was passed over. {one_line(str(error), 400)}", flush=True)
+            print(f"The result of run {run['id']} was skipped. {one_line(str(error), 400)}", flush=True)
         try:
-            if self._may_add_history(artifact) and (path := self._extract(self._plan.history.name)):
+            if self._may_add_history(artifact) and (path := self._extract(self._invocation.history.name)):
                 self._add_history(read_history(path), document)
         except UserError as error:
-            annotate("warning", f"The trend history of run {run['id']} was passed over. {error}")
+            annotate("warning", f"The trend history of run {run['id']} was skipped. {error}")
 
     def _add_history(self, history: History, document: ResultDocument | None) -> None:
         if self.history:
@@ -175,7 +176,7 @@ def _is_earlier(artifact: Any, context: Context) -> bool:
     )
 
 
-def _measured_something(document: ResultDocument) -> bool:
+def _can_be_base(document: ResultDocument) -> bool:
     if document.partial or any((run.error or "").startswith(_UNKNOWN_MODEL) for run in all_runs(document)):
         return False
-    return any(graded_scores(case.arms.with_) for case in document.cases)
+    return not measured_nothing(document)
