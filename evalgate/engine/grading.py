@@ -9,7 +9,7 @@ from evalgate.graders.base import Grade, MissingEvidence
 from evalgate.graders.evidence import Ask, Evidence, GradingContext, RunCommand
 from evalgate.graders.registry import Grader
 from evalgate.results.document import GraderResult
-from evalgate.suite.baseline import is_with_only
+from evalgate.suite.known_baseline import is_with_only
 from evalgate.suite.model import Case
 from evalgate.tasks import together
 

@@ -22,6 +22,7 @@ _NEVER_MATCHES = {
 
 
 def glob_error(glob: str) -> str | None:
+    """Why the glob could match no file, with the fix. None for a usable glob."""
     relative = _HERE.sub("", glob)
     return next((reason for shape, reason in _NEVER_MATCHES.items() if re.search(shape, relative)), None)
 

@@ -63,6 +63,7 @@ def _number(value: float) -> str:
 
 
 def _faster_equivalent(pattern: str) -> str:
+    """A pattern that matches the same texts, without the leading wildcards that make a search quadratic."""
     if leading := re.match(_WILDCARD, pattern):
         return pattern[leading.end() :]
     # If (?=.*a)(?=.*b) matches anywhere in a line, it matches at the line's start.
@@ -88,7 +89,7 @@ def _top_level(pattern: str) -> list[str]:
 
 
 class JsRegex:
-    """Raises ValueError where `new RegExp(pattern, flags)` would throw."""
+    """A JavaScript regex. Raises ValueError where `new RegExp(pattern, flags)` would throw."""
 
     def __init__(self, pattern: str, flags: str = "") -> None:
         _check_flags(flags)
@@ -126,6 +127,7 @@ class JsRegex:
 
 
 def regex_error(pattern: str, flags: str = "") -> str | None:
+    """Why JavaScript would refuse this regex, or None."""
     try:
         JsRegex(pattern, flags)
     except ValueError as error:

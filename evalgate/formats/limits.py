@@ -15,6 +15,7 @@ FOLDER_DEPTH = 64
 SUITE_FOLDERS = 100_000
 COPY_ENTRIES = 200_000
 COPY_BYTES = 1000 * MEGABYTE
-# For what comes along unasked: the surroundings of a link's target, and the repository around a scaffold's suite.
+# For files that are copied although no case names them: those around a link's target,
+# and the repository around a scaffold's suite.
 SURROUNDING_ENTRIES = 20_000
 SURROUNDING_BYTES = 100 * MEGABYTE

@@ -47,7 +47,7 @@ class Usage:
 
 
 class Meter:
-    """What the events of one reply have said so far."""
+    """Reads the events of one reply, and keeps its usage, its text and how it ended."""
 
     def __init__(self) -> None:
         self.model: str | None = None
@@ -100,7 +100,7 @@ class Meter:
 
     @property
     def surcharge(self) -> float:
-        """A workspace's settings or a gateway can choose a dearer way to serve a request that did not ask for it."""
+        """A workspace's settings or a gateway can raise the price of a request that did not ask for it."""
         is_regional = self._fields.get("inference_geo") not in (None, "", "global", "not_available")
         is_fast = self._fields.get("speed") == "fast"
         return (REGIONAL_SURCHARGE if is_regional else 1) * (_FAST_SURCHARGE if is_fast else 1)

@@ -20,7 +20,7 @@ from evalgate.errors import Unscored
 from evalgate.formats.javascript import regex_error
 
 LIMIT_SECONDS = 3.0
-# More than one, so that ordinary regexes pass a runaway one.
+# More than one, so that a runaway regex does not hold up the others.
 _WORKERS = 3
 _users: set[object] = set()
 _users_lock = threading.Lock()
@@ -70,7 +70,7 @@ async def _evaluate(counting: bool, pattern: str, flags: str, texts: Sequence[st
 
 class _Worker:
     def __init__(self) -> None:
-        homes = [str(Path(str(package.__file__)).parents[1]) for package in (evalgate, regress)]
+        import_paths = [str(Path(str(package.__file__)).parents[1]) for package in (evalgate, regress)]
         environment = {name: value for name, value in os.environ.items() if name.startswith(("LD_", "PYTHON"))}
         # -P keeps the current folder, which is the plugin's, off the import path. Ctrl-C is for the parent alone.
         self.process = subprocess.Popen(
@@ -78,7 +78,7 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=environment | {"PYTHONPATH": os.pathsep.join(homes)},
+            env=environment | {"PYTHONPATH": os.pathsep.join(import_paths)},
             start_new_session=True,
         )
 
@@ -119,7 +119,7 @@ class _Pool:
             # Only the worker's own timer sends this signal.
             if (status := worker.process.returncode) == -signal.SIGPROF:
                 break
-        raise _why_it_ended(status)
+        raise _error_for_exit(status)
 
     def _take(self, *, fresh: bool) -> _Worker:
         with self._lock:
@@ -150,7 +150,7 @@ class _Pool:
             worker.release()
 
 
-def _why_it_ended(status: int) -> Exception:
+def _error_for_exit(status: int) -> Exception:
     # The engine aborts when it is refused memory.
     if spent := {-signal.SIGPROF: f"{LIMIT_SECONDS:g} s", -signal.SIGABRT: "1 GB"}.get(status):
         return RegexFailure(

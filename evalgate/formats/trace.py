@@ -16,11 +16,15 @@ _HALF_CHARACTER = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re
 
 @dataclass(frozen=True)
 class ToolCall:
+    """One call of a tool by the agent or a subagent."""
+
     name: str
     input: Any
 
 
 class Trace:
+    """Everything that Claude Code printed in one run: a JSON event on each line."""
+
     def __init__(self, text: str) -> None:
         self.text = text
 
@@ -76,6 +80,6 @@ def parse_event(line: str | bytes | bytearray) -> Event | None:
     except orjson.JSONDecodeError:
         # JavaScript writes half an emoji where it cuts a string, and the event around it must not be lost.
         text = line if isinstance(line, str) else line.decode(errors="replace")
-        mended = _HALF_CHARACTER.sub(lambda escape: escape[1] or "\ufffd", text)
-        return parse_event(mended) if mended != text else None
+        repaired = _HALF_CHARACTER.sub(lambda escape: escape[1] or "\ufffd", text)
+        return parse_event(repaired) if repaired != text else None
     return event if isinstance(event, dict) else None

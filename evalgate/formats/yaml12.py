@@ -18,7 +18,7 @@ from evalgate.text import quoted
 
 Keys = tuple[str | int, ...]
 
-_WORDS: dict[str, Any] = (
+_KEYWORDS: dict[str, Any] = (
     dict.fromkeys(["", "~", "null", "Null", "NULL"])
     | dict.fromkeys(["true", "True", "TRUE"], True)
     | dict.fromkeys(["false", "False", "FALSE"], False)
@@ -29,13 +29,13 @@ _PREFIXED = re.compile(r"0o[0-7]{1,100}|0x[0-9a-fA-F]{1,100}")
 _DECIMAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 # libyaml reads YAML 1.1, where some of these break a line and the rest are refused, and it refuses an emoji written
 # as JSON's pair of escapes. Private-use characters carry both past it.
-_AWKWARD = [*range(9), 11, 12, *range(14, 32), *range(0x7F, 0xA0), 0x2028, 0x2029, 0xFFFE, 0xFFFF]
-_MASK = {code: 0x100000 + code for code in _AWKWARD}
+_MISREAD = [*range(9), 11, 12, *range(14, 32), *range(0x7F, 0xA0), 0x2028, 0x2029, 0xFFFE, 0xFFFF]
+_MASK = {code: 0x100000 + code for code in _MISREAD}
 _BACKSLASH = chr(0x100000 + ord("\\"))
 _UNMASK = {mask: code for code, mask in _MASK.items()} | {ord(_BACKSLASH): ord("\\")}
 _ESCAPE = re.compile(r"\\(?:(u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})|.)")
 _MASKED_PAIR = re.compile(f"(?:{_BACKSLASH}u[0-9a-fA-F]{{4}}){{2}}")
-_PASTED_SPACE = re.compile(r"^ *(?:- *)?(?:\w+:)?\xa0", re.MULTILINE)
+_NO_BREAK_SPACE = re.compile(r"^ *(?:- *)?(?:\w+:)?\xa0", re.MULTILINE)
 _CURLY_QUOTED = re.compile("[“‘„][^“”‘]*[”’“]")
 _CORE_TAG = "tag:yaml.org,2002:"
 _QUOTE_IT = 'If a value holds `: ` or starts with one of * [ { & ! % @ ` ", put all of it in single quotes.'
@@ -43,12 +43,14 @@ _QUOTE_IT = 'If a value holds `: ` or starts with one of * [ { & ! % @ ` ", put 
 
 @dataclass
 class Parsed:
+    """A YAML document's value, with the line of each key."""
+
     value: Any = None
     lines: dict[Keys, int] = field(default_factory=dict)
     # How each value that is not text was written: `1.10` is the number 1.1.
     spellings: dict[Keys, str] = field(default_factory=dict)
     # Line, message and fix for what is valid but probably not meant.
-    doubts: list[tuple[int, str, str]] = field(default_factory=list)
+    warnings: list[tuple[int, str, str]] = field(default_factory=list)
 
 
 class _Anchored(NamedTuple):
@@ -60,8 +62,8 @@ class _Anchored(NamedTuple):
 
 def scalar(text: str) -> Any:
     """The value of unquoted text. As in JavaScript, 7.0 is the integer 7."""
-    if text in _WORDS:
-        return _WORDS[text]
+    if text in _KEYWORDS:
+        return _KEYWORDS[text]
     if _PREFIXED.fullmatch(text):
         return int(text, 0)
     if not _DECIMAL.fullmatch(text):
@@ -76,12 +78,12 @@ def parse(text: str, first_line: int = 1, *, lenient: bool = False) -> Parsed:
     try:
         return builder.document()
     except yaml.MarkedYAMLError as error:
-        raise pasted_space(text, first_line) or _explain(error, builder.source, first_line) from error
+        raise no_break_space_error(text, first_line) or _explain(error, builder.source, first_line) from error
 
 
-def pasted_space(text: str, first_line: int) -> UnusableFile | None:
+def no_break_space_error(text: str, first_line: int) -> UnusableFile | None:
     """The likely cause of a failure, if a no-break space stands where YAML needs a plain one."""
-    if not (found := _PASTED_SPACE.search(text)):
+    if not (found := _NO_BREAK_SPACE.search(text)):
         return None
     message = "This line has a no-break space, as text copied from a web page may."
     return UnusableFile(message, "Replace it with a plain space.", text.count("\n", 0, found.start()) + first_line)
@@ -152,7 +154,7 @@ class _Builder:
     def line(self, event: Any) -> int:
         return int(event.start_mark.line) + self.first_line
 
-    def grow(self, event: Any, values: int, characters: int, depth: int) -> None:
+    def count_towards_limits(self, event: Any, values: int, characters: int, depth: int) -> None:
         self.values += values
         self.characters += characters
         self.deepest = max(self.deepest, depth)
@@ -183,14 +185,14 @@ class _Builder:
             message = f"YAML reads {quoted('*' + event.anchor)} as an alias, and no finished anchor has that name."
             raise UnusableFile(message, _QUOTE_IT, self.line(event))
         anchored = self.anchors[event.anchor]
-        self.grow(event, anchored.values, anchored.characters, len(keys) + anchored.height)
+        self.count_towards_limits(event, anchored.values, anchored.characters, len(keys) + anchored.height)
         return deepcopy(anchored.value)
 
     def content(self, event: Any, keys: Keys) -> Any:
         if isinstance(event, yaml.ScalarEvent):
-            self.grow(event, 1, len(event.value), len(keys))
+            self.count_towards_limits(event, 1, len(event.value), len(keys))
             return event.value if event.style or event.tag == _CORE_TAG + "str" else self.plain(event, keys)
-        self.grow(event, 1, 0, len(keys))
+        self.count_towards_limits(event, 1, 0, len(keys))
         return self.mapping(keys) if isinstance(event, yaml.MappingStartEvent) else self.sequence(keys)
 
     def plain(self, event: Any, keys: Keys) -> Any:
@@ -198,10 +200,10 @@ class _Builder:
         rest = self.source[end.line][end.column : end.column + 3] if end.line < len(self.source) else ""
         if rest.startswith(" #") and rest[2:].strip():
             message = f"YAML reads ` #` as a comment, so this value is only {quoted(event.value)}."
-            self.parsed.doubts.append((self.line(event), message, "Quote the value, or put a space after the `#`."))
+            self.parsed.warnings.append((self.line(event), message, "Quote the value, or put a space after the `#`."))
         if _CURLY_QUOTED.fullmatch(event.value):
             message = "Curly quotes do not quote in YAML, so they are part of this value."
-            self.parsed.doubts.append((self.line(event), message, "Use straight quotes."))
+            self.parsed.warnings.append((self.line(event), message, "Use straight quotes."))
         value = scalar(event.value)
         if not isinstance(value, str):
             self.parsed.spellings[keys] = event.value
@@ -223,7 +225,7 @@ class _Builder:
             if not (is_text or self.lenient):
                 raise UnusableFile("YAML reads this as a key that is not text.", _QUOTE_IT, line)
             key = event.value if is_text else repr(self.node(event, (*keys, "?")))
-            if error := pasted_space(key, line):
+            if error := no_break_space_error(key, line):
                 raise error
             self.parsed.lines[*keys, key] = line
             value = self.node(self.next_event(), (*keys, key))
@@ -231,7 +233,7 @@ class _Builder:
                 merged = _merge(value, line) | merged
                 continue
             if key in own:
-                self.parsed.doubts.append((line, f"{quoted(key)} is given twice; this one wins.", "Remove one."))
+                self.parsed.warnings.append((line, f"{quoted(key)} is given twice; this one wins.", "Remove one."))
             own[key] = value
         return merged | own
 

@@ -1,18 +1,19 @@
-"""The mocked MCP servers of one run. They need four methods: too few to pay for importing the mcp library."""
+"""The mocked MCP servers of one run. They need only four methods, so the mcp library is not worth its import time."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from evalgate.formats.expect import first_violation
+from evalgate.formats.messages import Json
 from evalgate.formats.trace import Trace
 from evalgate.graders.evidence import Ask
-from evalgate.mocks.agent import AgentMock, Answer
-from evalgate.mocks.inputs import FixtureError, breach, render
+from evalgate.mocks.adoption import Answer
+from evalgate.mocks.agent import AgentMock
+from evalgate.mocks.templates import FixtureError, render
 from evalgate.results.document import Aborted
 from evalgate.suite.model import MockServer, MockTool, as_in_tool_names, mocked_tools
 from evalgate.text import shorten
-
-Json = dict[str, Any]
 
 _PROTOCOL_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _METHOD_NOT_FOUND = -32601
@@ -21,13 +22,15 @@ _INVALID_PARAMS = -32602
 _STOPPED = "The run was stopped."
 
 
-class _Refused(Exception):
+class _RpcError(Exception):
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
 
 
 class MockSession:
+    """Answers one run's MCP messages from mocks, and keeps the calls for graders and the result."""
+
     def __init__(self, servers: Sequence[MockServer], ask: Ask) -> None:
         self._servers = servers
         self._agents = {server.name: AgentMock(server, ask) for server in servers}
@@ -49,16 +52,16 @@ class MockSession:
             return None
         params = message["params"] if isinstance(message.get("params"), dict) else {}
         try:
-            outcome: Json = {"result": await self._result(self._server(server_name), message["method"], params)}
-        except _Refused as refusal:
-            outcome = {"error": {"code": refusal.code, "message": str(refusal)}}
-        return {"jsonrpc": "2.0", "id": message["id"], **outcome}
+            response: Json = {"result": await self._result(self._server(server_name), message["method"], params)}
+        except _RpcError as error:
+            response = {"error": {"code": error.code, "message": str(error)}}
+        return {"jsonrpc": "2.0", "id": message["id"], **response}
 
     def summary(self, trace: Trace, withheld: Sequence[str] = ()) -> Json:
         """A run's `mocks` in the result document. `withheld` has the registered names of servers not started."""
         agents = self._agents.values()
         warnings = [warning for server in self._servers for warning in server.warnings]
-        warnings += [warning for agent in agents for warning in agent.replays.warnings]
+        warnings += [warning for agent in agents for warning in agent.adopted.warnings]
         return {
             "servers": [
                 *map(_describe, self._servers),
@@ -81,7 +84,7 @@ class MockSession:
         known = {server.name: server for server in self._servers}
         known |= {server.registered_name: server for server in self._servers}
         if name not in known:
-            raise _Refused(_METHOD_NOT_FOUND, f"There is no server {name}")
+            raise _RpcError(_METHOD_NOT_FOUND, f"There is no server {name}")
         return known[name]
 
     async def _result(self, server: MockServer, method: Any, params: Json) -> Json:
@@ -99,14 +102,14 @@ class MockSession:
                 return {"tools": [_listing(tool) for tool in server.tools]}
             case "tools/call":
                 return await self._call(server, params.get("name"), params.get("arguments") or {})
-        raise _Refused(_METHOD_NOT_FOUND, f"There is no method {method}")
+        raise _RpcError(_METHOD_NOT_FOUND, f"There is no method {method}")
 
     async def _call(self, server: MockServer, name: Any, arguments: Any) -> Json:
         tool = next((tool for tool in server.tools if tool.name == name), None)
         if tool is None:
-            raise _Refused(_INVALID_PARAMS, f"There is no tool {name}")
+            raise _RpcError(_INVALID_PARAMS, f"There is no tool {name}")
         if not isinstance(arguments, dict):
-            raise _Refused(_INVALID_PARAMS, "The arguments must be an object")
+            raise _RpcError(_INVALID_PARAMS, "The arguments must be an object")
         if self.aborted:
             return _tool_result(_STOPPED, is_error=True)
         answer = await self._answer(server, tool, arguments)
@@ -120,7 +123,7 @@ class MockSession:
         return _tool_result(_STOPPED, is_error=True)
 
     async def _answer(self, server: MockServer, tool: MockTool, arguments: Json) -> Answer:
-        if reason := await breach(tool.expect, arguments):
+        if reason := await first_violation(tool.expect, arguments):
             return Answer(reason, "abort")
         try:
             body = render(server, tool, arguments)

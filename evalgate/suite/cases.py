@@ -6,35 +6,49 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from evalgate.config import Settings
+from evalgate.config import ModelSettings
 from evalgate.errors import UnusableFile
 from evalgate.graders.base import unwritten_text_problems
 from evalgate.graders.registry import Grader, ToolUsedGrader
-from evalgate.suite import baseline, discovery, layout
-from evalgate.suite.definition import ENV_NAME, Definition
+from evalgate.suite import layout, unread_files
+from evalgate.suite.definition import ENV_NAME, CaseDefinition
 from evalgate.suite.files import locate, real
-from evalgate.suite.grader_files import Declared, read_graders
+from evalgate.suite.grader_files import DeclaredGrader, read_graders
+from evalgate.suite.known_baseline import is_with_only, known_score, known_verdict
 from evalgate.suite.lint import check_against_plugins, check_created_files, check_grader, check_history
-from evalgate.suite.mock_files import Mocks
+from evalgate.suite.mock_files import MockLoader
 from evalgate.suite.model import Case, MockServer, Plugin, Rules
 from evalgate.suite.plugins import Plugins, load_together
 from evalgate.suite.problems import Place, Problems
-from evalgate.suite.rules import Gates, RuleBook
+from evalgate.suite.rules import Gates, RuleLoader
 from evalgate.suite.targets import Target
 from evalgate.text import quoted
 
 
 class CaseBuilder:
-    """A case's own problems go to its definition. Those of plugins, mocks and rules go to `shared`."""
+    """Builds cases from their definitions, with the operator's settings applied.
 
-    def __init__(self, target: Target, settings: Settings, shared: Problems) -> None:
-        self.target, self.settings, self.shared = target, settings, shared
-        self.plugins = Plugins(target, settings, shared)
-        self.mocks = Mocks(target.root, shared)
-        self.rules = RuleBook(target, settings, shared)
+    A case's own problems go to its definition. Those of plugins, mocks and rules go to `shared`.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        plugins: Plugins,
+        rules: RuleLoader,
+        shared: Problems,
+        *,
+        models: ModelSettings,
+        runs: int | None,
+        mocks_off: bool,
+    ) -> None:
+        self.target, self.plugins, self.rules, self.shared = target, plugins, rules, shared
+        self.models, self.runs, self.mocks_off = models, runs, mocks_off
+        self.mocks = MockLoader(target.root, shared)
         self._real_eval_dirs = {eval_dir: real(eval_dir.path) for eval_dir in target.eval_dirs}
 
-    def build(self, definition: Definition) -> Case | None:
+    def build(self, definition: CaseDefinition) -> Case | None:
+        """None if the case, or something that it depends on, has an error."""
         options, context, folder = definition.options, definition.context, definition.folder
         graders = self._graders(definition)
         _check_options(definition)
@@ -46,7 +60,7 @@ class CaseBuilder:
         add_dirs = self._add_dirs(definition)
         used = [path for path in (scaffold_script, history_file, *add_dirs) if path]
         if not definition.unparsed:
-            discovery.check_case(folder.shown, folder.entries, used, definition.problems)
+            unread_files.check_case(folder.shown, folder.entries, used, definition.problems)
         gates = self.rules.gates_for(definition)
         if plugins is None or mocks is None or gates is None:
             return None
@@ -77,8 +91,8 @@ class CaseBuilder:
             mocks=mocks,
             description=options.description or None,
             tags=tuple(options.tags),
-            runs=self.settings.runs or options.runs,
-            model=self.settings.model or options.model or None,
+            runs=self.runs or options.runs,
+            model=self.models.model or options.model or None,
             max_turns=options.max_turns,
             timeout_seconds=options.timeout_seconds,
             allowed_tools=tuple(options.allowed_tools),
@@ -91,7 +105,7 @@ class CaseBuilder:
             must_not_trigger=must_not_trigger,
         )
 
-    def _graders(self, definition: Definition) -> list[Declared]:
+    def _graders(self, definition: CaseDefinition) -> list[DeclaredGrader]:
         problems, errors = definition.problems, definition.problems.errors
         graders = read_graders(definition.folder, definition.case_yaml, self.target.root, problems)
         if not graders and problems.errors == errors and not definition.unparsed:
@@ -101,12 +115,12 @@ class CaseBuilder:
             check_grader(declared, definition.folder.path, self.target.root, problems)
         return graders
 
-    def _path(self, definition: Definition, key: str, written: str, kind: Literal["file", "folder"]) -> Path | None:
+    def _path(self, definition: CaseDefinition, key: str, written: str, kind: Literal["file", "folder"]) -> Path | None:
         if not written:
             return None
         if key in ("scaffold_script", "history_file") and written.startswith(("../", "/")):
             fix = "Move it into the case's folder, or link to it from there."
-            definition.problems.unportable(definition.at(key), f"{quoted(key)} is outside the case's folder", fix)
+            definition.problems.incompatible(definition.at(key), f"{quoted(key)} is outside the case's folder", fix)
         try:
             start = definition.folder.shown if key == "plugins" else definition.folder.path
             return locate(written, start, self.target.root, kind)
@@ -114,7 +128,7 @@ class CaseBuilder:
             definition.problems.unreadable(definition.at(key), error)
             return None
 
-    def _plugins(self, definition: Definition) -> tuple[Plugin, ...] | None:
+    def _plugins(self, definition: CaseDefinition) -> tuple[Plugin, ...] | None:
         named = [self._path(definition, "plugins", written or ".", "folder") for written in definition.options.plugins]
         folders = dict.fromkeys(named or self.plugins.detect(definition.folder.eval_dir))
         loaded = [self.plugins.load(folder) if folder else None for folder in folders]
@@ -126,9 +140,9 @@ class CaseBuilder:
         return plugins if load_together(plugins, self.shared) else None
 
     def _mocks(
-        self, definition: Definition, plugins: tuple[Plugin, ...], graders: list[Declared]
+        self, definition: CaseDefinition, plugins: tuple[Plugin, ...], graders: list[DeclaredGrader]
     ) -> tuple[MockServer, ...] | None:
-        off = self.settings.mocks == "off"
+        off = self.mocks_off
         mocks = () if off else self.mocks.load(definition.folder.mock_layers, plugins)
         for declared in graders:
             if mocks == () and declared.grader.graded_target == "mock_calls":
@@ -137,7 +151,7 @@ class CaseBuilder:
                 report(declared.at(), "This grader can never pass: it reads `mock_calls`, and no mock is active.", fix)
         return mocks
 
-    def _scaffold_script(self, definition: Definition) -> Path | None:
+    def _scaffold_script(self, definition: CaseDefinition) -> Path | None:
         script = self._path(definition, "scaffold_script", definition.context.scaffold_script, "file")
         if script:
             with script.open("rb") as stream:
@@ -147,7 +161,7 @@ class CaseBuilder:
                 definition.problems.warning(Place(script, 1), "Bash misreads a script with CRLF line endings.", fix)
         return script
 
-    def _add_dirs(self, definition: Definition) -> tuple[Path, ...]:
+    def _add_dirs(self, definition: CaseDefinition) -> tuple[Path, ...]:
         found, case = [], definition.folder.path
         for written in definition.context.add_dirs:
             if path := self._path(definition, "add_dirs", written or ".", "folder"):
@@ -158,7 +172,7 @@ class CaseBuilder:
                     definition.problems.error(definition.at("add_dirs"), message, fix)
         return tuple(found)
 
-    def _two_arms(self, definition: Definition, plugins: tuple[Plugin, ...], gates: Gates) -> bool:
+    def _two_arms(self, definition: CaseDefinition, plugins: tuple[Plugin, ...], gates: Gates) -> bool:
         if not plugins:
             fix = "Name its folder under `plugins`, relative to the case, or move the cases into the plugin's suite."
             if gates.ablation == "with-without":
@@ -174,31 +188,31 @@ class CaseBuilder:
     def _without_known_baseline(
         self,
         rules: Rules,
-        definition: Definition,
-        graders: list[Declared],
+        definition: CaseDefinition,
+        graders: list[DeclaredGrader],
         plugins: tuple[Plugin, ...],
         mocks: tuple[MockServer, ...],
     ) -> Rules:
         """A baseline whose score the graders alone decide is not run: its Δ would measure nothing."""
-        running = [one.grader for one in graders if not (self.settings.free_only and one.grader.calls_a_judge)]
-        known = baseline.known_score(running, plugins, mocks)
+        running = [one.grader for one in graders if not (self.models.free_only and one.grader.calls_a_judge)]
+        known = known_score(running, plugins, mocks)
         if known is None:
-            _note_built_in_delta(graders, plugins, mocks, definition.problems)
+            _note_graders_that_inflate_delta(graders, plugins, mocks, definition.problems)
             return rules
         message = "A case whose graders only check that the plugin was used has no baseline and no Δ."
         self.shared.note(Place(definition.folder.eval_dir.path), message, "To measure a Δ, also grade the result.")
-        # With the baseline known, the least Δ is a least score.
+        # With the baseline's score known, a minimum Δ becomes a minimum score.
         least = 0.0 if rules.min_delta is None else min(1.0, known + rules.min_delta)
         return replace(rules, two_arms=False, min_delta=None, threshold=max(rules.threshold, least))
 
 
-def _note_built_in_delta(
-    graders: list[Declared], plugins: tuple[Plugin, ...], mocks: tuple[MockServer, ...], problems: Problems
+def _note_graders_that_inflate_delta(
+    graders: list[DeclaredGrader], plugins: tuple[Plugin, ...], mocks: tuple[MockServer, ...], problems: Problems
 ) -> None:
     for declared in graders:
         grader = declared.grader
-        if not baseline.is_with_only(grader, mocks) and baseline.known_verdict(grader, plugins, mocks) is False:
-            message = "This grader cannot pass without the plugin, so it raises Δ whatever the result is worth."
+        if not is_with_only(grader, mocks) and known_verdict(grader, plugins, mocks) is False:
+            message = "This grader cannot pass without the plugin, so it raises Δ however good or bad the result is."
             problems.note(declared.at(), message, "Give it `arm: with-only` to show it without scoring it.")
 
 
@@ -207,7 +221,7 @@ def _is_fixture(written: str, case: Path) -> bool:
     return top not in (".", "..", "graders", "mocks")
 
 
-def _check_options(definition: Definition) -> None:
+def _check_options(definition: CaseDefinition) -> None:
     problems = definition.problems
     if not definition.unparsed:
         for problem in unwritten_text_problems("prompt", definition.prompt, "prompt"):
@@ -229,7 +243,7 @@ def _check_options(definition: Definition) -> None:
 
 
 def _check_slash_command(
-    definition: Definition, plugins: tuple[Plugin, ...], graders: list[Declared], two_arms: bool
+    definition: CaseDefinition, plugins: tuple[Plugin, ...], graders: list[DeclaredGrader], two_arms: bool
 ) -> None:
     command = re.match(r"/(\S+)", definition.prompt)
     if not command or not any(
@@ -258,7 +272,7 @@ def _forbids_skills(graders: tuple[Grader, ...]) -> bool:
     return any(check.max == 0 for check in checks) and all(check.min == 0 for check in checks)
 
 
-def _source(definition: Definition, graders: list[Declared]) -> Literal["prose", "mixed", "case_yaml"]:
+def _source(definition: CaseDefinition, graders: list[DeclaredGrader]) -> Literal["prose", "mixed", "case_yaml"]:
     if not definition.case_yaml:
         return "prose"
     only_yaml = not definition.prompt_md and all(declared.keys for declared in graders)

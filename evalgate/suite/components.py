@@ -37,7 +37,7 @@ class _PromptFile(NamedTuple):
     renames: bool = False
 
 
-class Components:
+class ComponentFinder:
     """Finds a plugin's parts where Claude Code does, and reports those that Claude Code would leave out."""
 
     def __init__(self, folder: Path, manifest: dict[str, Any], boundary: Path, problems: Problems) -> None:
@@ -62,12 +62,12 @@ class Components:
     def check_hooks(self) -> None:
         self._configs("hooks", "hooks/hooks.json", "hooks")
 
-    def paths(self, key: str, usual: str) -> list[Path]:
+    def _paths(self, key: str, usual: str) -> list[Path]:
         return list(dict.fromkeys([self.folder / usual, *self._declared_paths(key)]))
 
     def _configs(self, key: str, usual: str, what: str) -> list[dict[str, Any]]:
         found = []
-        for file in self.paths(key, usual):
+        for file in self._paths(key, usual):
             if file.suffix == ".json" and file.exists():
                 try:
                     found.append(read_json_object(file, self.boundary))
@@ -86,7 +86,7 @@ class Components:
 
     def _find(self) -> Iterator[_PromptFile]:
         has_own_folder = "skills" in self.manifest or (self.folder / "skills").is_dir()
-        for path in filter(self._is_inside, self.paths("skills", "skills") if has_own_folder else [self.folder]):
+        for path in filter(self._is_inside, self._paths("skills", "skills") if has_own_folder else [self.folder]):
             if _has_skill_file(path):
                 yield _PromptFile("skill", path / _SKILL_FILE, _skill_name(path.name), renames=True)
             elif has_own_folder:

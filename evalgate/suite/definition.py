@@ -22,6 +22,8 @@ ENV_NAME = "^EVAL_[A-Z0-9_]*$"
 
 
 class Identity(Spec):
+    """The top-level keys that prompt.md and case.yaml share."""
+
     schema_version: str = Field(default="1.1", description='The format\'s version, "1.x".')
     name: str = Field(default="", min_length=1, description="What --case matches. By default, the folder's name.")
     description: str = Field(default="", description="For people only.")
@@ -32,6 +34,8 @@ class Identity(Spec):
 
 
 class AgentOptions(Spec):
+    """The keys that configure the agent: in prompt.md's frontmatter, or under `execution` in case.yaml."""
+
     model: str = Field(default="", description="The agent's model. --model wins.")
     max_turns: int = Field(default=10, ge=1, le=200)
     timeout_seconds: int = Field(default=300, ge=1, le=3600)
@@ -44,20 +48,26 @@ class AgentOptions(Spec):
 
 
 class PromptFrontmatter(AgentOptions, Identity):
-    pass
+    """The frontmatter of prompt.md."""
 
 
 class Execution(AgentOptions):
+    """The `execution` section of case.yaml."""
+
     prompt: str = Field(default="", description="The prompt, unless prompt.md has one.")
 
 
 class Context(Spec):
+    """The `context` section of case.yaml."""
+
     scaffold_script: str = Field(default="", description="A Bash script that prepares the empty workspace.")
     history_file: str = Field(default="", description="A Claude Code transcript that the prompt continues.")
     add_dirs: list[str] = Field(default=[], description="Folders of the case that the agent may read.")
 
 
 class CaseYaml(Identity):
+    """case.yaml as the loader validates it."""
+
     execution: Execution = Execution()
     context: Context = Context()
     # Each is checked against the model of its type.
@@ -90,7 +100,7 @@ _PROMPT_ADVICE = {
 
 
 @dataclass
-class Definition:
+class CaseDefinition:
     """What a case's own files say, as far as they could be read."""
 
     folder: CaseFolder
@@ -101,7 +111,7 @@ class Definition:
     options: PromptFrontmatter = field(default_factory=PromptFrontmatter)
     context: Context = field(default_factory=Context)
     prompt: str = ""
-    # The text of each file that could not be used, or "" where even that tells nothing.
+    # The text of each file that has an error, for --case and --tag to search. "" if there is none to search.
     unparsed: list[str] = field(default_factory=list)
 
     @property
@@ -120,9 +130,9 @@ class Definition:
         return self.case_yaml.at(*section, key, *inner)
 
 
-def read_definition(folder: CaseFolder, boundary: Path) -> Definition:
+def read_definition(folder: CaseFolder, boundary: Path) -> CaseDefinition:
     files = layout.case_files(folder.entries)
-    definition = Definition(folder, folder.shown / (files.get(layout.PROMPT_FILE) or files[layout.CASE_FILE]).name)
+    definition = CaseDefinition(folder, folder.shown / (files.get(layout.PROMPT_FILE) or files[layout.CASE_FILE]).name)
     case_yaml = _document(definition, layout.CASE_FILE, parse_yaml, boundary)
     if case_yaml and (case_yaml.data or layout.PROMPT_FILE not in files):
         _take_case_yaml(definition, case_yaml)
@@ -135,7 +145,7 @@ def read_definition(folder: CaseFolder, boundary: Path) -> Definition:
 
 
 def _document(
-    definition: Definition, name: str, parse: Callable[[Path, str, Problems], Document], boundary: Path
+    definition: CaseDefinition, name: str, parse: Callable[[Path, str, Problems], Document], boundary: Path
 ) -> Document | None:
     entry = layout.case_files(definition.folder.entries).get(name)
     if entry is None:
@@ -153,11 +163,11 @@ def _document(
         return None
 
 
-def _take_case_yaml(definition: Definition, document: Document) -> None:
+def _take_case_yaml(definition: CaseDefinition, document: Document) -> None:
     problems = definition.problems
     for key, example in (("schema_version", '"1.1"'), ("name", definition.name)):
         if key not in document.data:
-            problems.unportable(document.at(), f"{quoted(key)} is missing", f"Add `{key}: {example}`.")
+            problems.incompatible(document.at(), f"{quoted(key)} is missing", f"Add `{key}: {example}`.")
     if spec := validate(CaseYaml, document, problems, unknown="warning", advice=_YAML_ADVICE | _GATE_ADVICE):
         definition.case_yaml, definition.context, definition.prompt = document, spec.context, spec.execution.prompt
         _override(definition, spec, Identity)
@@ -166,7 +176,7 @@ def _take_case_yaml(definition: Definition, document: Document) -> None:
         definition.unparsed.append("")
 
 
-def _take_prompt_md(definition: Definition, document: Document) -> None:
+def _take_prompt_md(definition: CaseDefinition, document: Document) -> None:
     if spec := validate(PromptFrontmatter, document, definition.problems, advice=_PROMPT_ADVICE | _GATE_ADVICE):
         definition.prompt_md = document
         definition.prompt = document.body.strip() or definition.prompt
@@ -175,6 +185,6 @@ def _take_prompt_md(definition: Definition, document: Document) -> None:
         definition.unparsed.append("")
 
 
-def _override(definition: Definition, spec: BaseModel, part: type[BaseModel]) -> None:
+def _override(definition: CaseDefinition, spec: BaseModel, part: type[BaseModel]) -> None:
     given = {key: getattr(spec, key) for key in spec.model_fields_set & part.model_fields.keys()}
     definition.options = definition.options.model_copy(update=given)

@@ -44,6 +44,8 @@ _UNSPLIT = ("plugins", "add_dirs", "case")
 
 @dataclass
 class Document:
+    """A parsed YAML file, or a Markdown file's frontmatter and body, with the line of each key."""
+
     file: Path
     data: dict[str, Any] = field(default_factory=dict)
     parsed: yaml12.Parsed = field(default_factory=yaml12.Parsed)
@@ -79,8 +81,8 @@ def parse_yaml(file: Path, text: str, problems: Problems, first_line: int = 1) -
         found = "a list" if isinstance(parsed.value, list) else "a single value"
         fix = "Write one `key: value` on each line, with a space after the colon."
         error = UnusableFile(f"The YAML is {found}, where keys are expected.", fix, first_line)
-        raise yaml12.pasted_space(text, first_line) or error
-    for line, message, fix in parsed.doubts:
+        raise yaml12.no_break_space_error(text, first_line) or error
+    for line, message, fix in parsed.warnings:
         problems.warning(Place(file, line), message, fix)
     return Document(file, parsed.value or {}, parsed)
 
@@ -119,20 +121,22 @@ def validate(
     unknown: Literal["error", "warning"] = "error",
     advice: Mapping[str, str] | None = None,
 ) -> Model | None:
-    """The model without the keys at fault, so that the rest can be checked too. None if it cannot do without them.
+    """Reports each faulty key, and gives the model without those keys. None if a required key is missing or faulty.
 
     `advice` is the fix for unknown keys that belong somewhere else.
     """
-    checker = _Checker(model, document, problems, keys, unknown, advice or {})
+    repairer = _Repairer(model, document, problems, keys, unknown, advice or {})
     while True:
         try:
             return model.model_validate(document.get(keys), strict=True)
         except ValidationError as error:
-            if not checker.settle(error.errors(include_url=False)):
+            if not repairer.repair(error.errors(include_url=False)):
                 return None
 
 
-class _Checker:
+class _Repairer:
+    """Reports validation errors, and changes the document so that the rest of it can be validated."""
+
     def __init__(
         self,
         model: type[BaseModel],
@@ -146,8 +150,8 @@ class _Checker:
         self.report_unknown = problems.error if unknown == "error" else problems.warning
         self.dropped: set[Keys] = set()
 
-    def settle(self, errors: list[ErrorDetails]) -> bool:
-        """Mends or drops each faulty key. False once a required one is absent."""
+    def repair(self, errors: list[ErrorDetails]) -> bool:
+        """Corrects or drops each faulty key. False once a required one is absent."""
         if len(errors) > limits.FAULTY_VALUES:
             message = f"Over {limits.FAULTY_VALUES} keys or values here are not what the format expects."
             self.problems.error(self.document.at(*self.keys), message, "Check that this is the file you meant.")
@@ -159,7 +163,7 @@ class _Checker:
         passed_through = {keys[:length] for keys in by_keys for length in range(len(keys))}
         faults = {keys: error for keys, error in by_keys.items() if keys not in passed_through}
         missing = [keys for keys, error in faults.items() if error["type"] == "missing"]
-        drops = [keys for keys, error in faults.items() if keys not in missing and not self.resolve(keys, error)]
+        drops = [keys for keys, error in faults.items() if keys not in missing and not self.repair_value(keys, error)]
         for keys in reversed(drops):
             del self.document.get(keys[:-1])[keys[-1]]
             self.dropped.add(keys)
@@ -177,8 +181,8 @@ class _Checker:
                 value = self.document.get(keys)
         return (*keys, error["loc"][-1]) if error["type"] == "missing" else keys
 
-    def resolve(self, keys: Keys, error: ErrorDetails) -> bool:
-        """True if the value was mended, and False if it has to go."""
+    def repair_value(self, keys: Keys, error: ErrorDetails) -> bool:
+        """True if the value was corrected, and False if it has to go."""
         place, value = self.document.at(*keys), self.document.get(keys)
         label = quoted(next(key for key in reversed(keys) if isinstance(key, str)))
         if error["type"] == "extra_forbidden":
@@ -187,17 +191,17 @@ class _Checker:
             if self.is_required(keys):
                 self.problems.error(place, f"{label} has no value.", "Give it one. Quote a value that starts with `#`.")
             else:
-                self.problems.unportable(place, f"{label} has no value and is left out", "Give it one, or remove it.")
-        elif (meant := self.plain_meaning(keys, error["type"], value)) is not None:
+                self.problems.incompatible(place, f"{label} has no value and is left out", "Give it one, or remove it.")
+        elif (meant := self.intended_value(keys, error["type"], value)) is not None:
             self.document.get(keys[:-1])[keys[-1]] = meant
             written = quoted(json.dumps(meant, ensure_ascii=False))
-            self.problems.unportable(place, f"{label} is read as {written}", f"Write it as {written}.")
+            self.problems.incompatible(place, f"{label} is read as {written}", f"Write it as {written}.")
             return True
         else:
             self.problems.error(place, *_wrong_value(label, value, error))
         return False
 
-    def plain_meaning(self, keys: Keys, kind: str, value: Any) -> Any:
+    def intended_value(self, keys: Keys, kind: str, value: Any) -> Any:
         spelling = value if isinstance(value, str) else self.document.parsed.spellings.get(keys)
         if spelling is None or isinstance(value, list | dict):
             return None

@@ -15,7 +15,7 @@ Entries = dict[str, os.DirEntry[str]]
 
 
 def entries_of(folder: Path | str) -> Entries:
-    """By name, in JavaScript's order. What is not a folder has none."""
+    """A folder's entries by name, sorted as JavaScript sorts. Empty if the path is missing or is not a folder."""
     try:
         with os.scandir(folder) as entries:
             return {entry.name: entry for entry in sorted(entries, key=_code_units)}
@@ -46,6 +46,7 @@ def real(path: Path | str) -> Path:
 
 
 def confine(path: Path, boundary: Path) -> Path:
+    """The real path. Raises UnusableFile if it is outside the boundary."""
     resolved = real(path)
     if not resolved.is_relative_to(boundary):
         raise UnusableFile(

@@ -17,8 +17,8 @@ from evalgate.text import quoted
 
 
 @dataclass(frozen=True)
-class Declared:
-    """A grader, and where its keys stand."""
+class DeclaredGrader:
+    """A grader, with the file and lines that it was declared in."""
 
     grader: Grader
     document: Document
@@ -28,8 +28,10 @@ class Declared:
         return self.document.at(*self.keys, *keys)
 
 
-def read_graders(folder: CaseFolder, case_yaml: Document | None, boundary: Path, problems: Problems) -> list[Declared]:
-    found: list[Declared | None] = []
+def read_graders(
+    folder: CaseFolder, case_yaml: Document | None, boundary: Path, problems: Problems
+) -> list[DeclaredGrader]:
+    found: list[DeclaredGrader | None] = []
     if case_yaml:
         found += [_read(case_yaml, ("graders", n), problems) for n in range(len(case_yaml.data.get("graders", ())))]
     found += [_read(document, (), problems) for document in _documents(folder, boundary, problems)]
@@ -83,7 +85,7 @@ def _hides_graders(entry: os.DirEntry[str]) -> bool:
     return entry.is_dir(follow_symlinks=False) and any(name.endswith(".md") for name in entries_of(entry.path))
 
 
-def _read(document: Document, keys: Keys, problems: Problems) -> Declared | None:
+def _read(document: Document, keys: Keys, problems: Problems) -> DeclaredGrader | None:
     data, place = document.get(keys), document.at(*keys)
     if not isinstance(data, dict):
         problems.error(place, "A grader is a mapping of keys to values.", "Give it `name`, `type` and its options.")
@@ -104,7 +106,7 @@ def _read(document: Document, keys: Keys, problems: Problems) -> Declared | None
         problems.error(document.at(*keys, key), f"{quoted(key)} is not a key here.", "Remove it.")
     data.update(file=place.file, line=place.line)
     grader = validate(spec, document, problems, keys, advice=spec.key_advice)
-    return Declared(cast(Grader, grader), document, keys) if grader else None
+    return DeclaredGrader(cast(Grader, grader), document, keys) if grader else None
 
 
 def _take_body(document: Document, key: str, problems: Problems, *, is_rubric: bool) -> None:

@@ -21,9 +21,9 @@ from evalgate.graders.registry import (
     ToolUsedGrader,
 )
 from evalgate.suite import layout
-from evalgate.suite.baseline import plugin_parts_named
 from evalgate.suite.files import locate, parse_json, read_text
-from evalgate.suite.grader_files import Declared
+from evalgate.suite.grader_files import DeclaredGrader
+from evalgate.suite.known_baseline import components_named
 from evalgate.suite.model import Component, Plugin
 from evalgate.suite.problems import Place, Problems, did_you_mean, listed
 from evalgate.text import quoted
@@ -33,7 +33,7 @@ _FILE_NAME = re.compile(r"[\w./-]{1,60}")
 _SCRIPT_CHARACTERS = 20_000
 
 
-def check_grader(declared: Declared, case_folder: Path, boundary: Path, problems: Problems) -> None:
+def check_grader(declared: DeclaredGrader, case_folder: Path, boundary: Path, problems: Problems) -> None:
     grader = declared.grader
     for problem in grader.problems():
         hint = did_you_mean(getattr(grader, problem.key), problem.choices) if problem.choices else ""
@@ -45,7 +45,7 @@ def check_grader(declared: Declared, case_folder: Path, boundary: Path, problems
             problems.unreadable(declared.at("baseline_file"), error)
 
 
-def check_against_plugins(declared: Declared, plugins: tuple[Plugin, ...], problems: Problems) -> None:
+def check_against_plugins(declared: DeclaredGrader, plugins: tuple[Plugin, ...], problems: Problems) -> None:
     """For a grader that names a skill or an agent. These are only warnings, as a pattern may mean a call's text."""
     for problem in _problems_with_plugins(declared.grader, plugins):
         problems.add(declared.at(problem.key), problem)
@@ -76,7 +76,7 @@ def _is_listed(component: Component) -> bool:
 def _named_component_problems(
     key: str, tool: str, input_match: str | None, plugins: tuple[Plugin, ...], *, is_required: bool
 ) -> Iterator[KeyProblem]:
-    named = plugin_parts_named(tool, input_match, plugins)
+    named = components_named(tool, input_match, plugins)
     if named == () and not any(layout.is_placeholder(plugin.path) for plugin in plugins):
         known = [f"{one.name}:{part.name}" for one in plugins for part in one.components if part.tool == tool]
         why = f"{quoted(input_match)} matches the name of no {tool.lower()}"
@@ -88,7 +88,7 @@ def _named_component_problems(
         yield KeyProblem("warning", key, message, "Grade the result, or let the model invoke it.")
 
 
-def check_created_files(declared: Declared, scaffold_script: Path, problems: Problems) -> None:
+def check_created_files(declared: DeclaredGrader, scaffold_script: Path, problems: Problems) -> None:
     """For a case with a scaffold, where "not created" is easily taken for "not edited" or "deleted"."""
     grader = declared.grader
     if not (isinstance(grader, RegexGrader | FileExistsGrader) and grader.forbids_a_new_file):

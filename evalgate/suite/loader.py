@@ -3,66 +3,33 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from evalgate.config import Settings
+from evalgate.config import ModelSettings, Settings
 from evalgate.suite.cases import CaseBuilder
-from evalgate.suite.definition import Definition, read_definition
+from evalgate.suite.definition import CaseDefinition, read_definition
 from evalgate.suite.discovery import find_cases
 from evalgate.suite.files import entries_of
 from evalgate.suite.model import Case, Suite
+from evalgate.suite.plugins import Plugins
 from evalgate.suite.problems import Place, Problems, did_you_mean, in_order, listed
+from evalgate.suite.rules import RuleLoader
 from evalgate.suite.selection import select, shard_of
 from evalgate.suite.targets import Target, resolve_target
 from evalgate.text import count, quoted
 
 
-def warn_of_duplicates(definitions: Sequence[Definition]) -> None:
-    first: dict[tuple[object, str], Definition] = {}
-    for definition in definitions:
-        eval_dir = definition.folder.eval_dir
-        other = first.setdefault((eval_dir, definition.name), definition)
-        if other is not definition:
-            where = other.folder.shown.relative_to(eval_dir.owner)
-            message = f"The case in {where} is also called {quoted(definition.name)}, so --case picks both."
-            definition.problems.warning(definition.at("name"), message, "Give one of them another `name`.")
-
-
-def note_missing_guard(cases: Sequence[Case], problems: Problems) -> None:
-    guarded = {plugin for case in cases if case.must_not_trigger for plugin in case.plugins}
-    plugins = dict.fromkeys(plugin for case in cases for plugin in case.plugins)
-    eager = [plugin for plugin in plugins if any(component.automatic for component in plugin.components)]
-    if names := [plugin.name for plugin in eager if plugin not in guarded]:
-        problems.note(
-            Place(),
-            f"No case checks that {listed(names)} stays out of an unrelated request.",
-            "Add a must-not-trigger case, with a grader of `type: tool_used`, `tool: Skill`, `min: 0`, `max: 0` "
-            "and `arm: both`.",
-        )
-
-
-def note_unpinned_models(cases: Sequence[Case], settings: Settings, problems: Problems) -> None:
-    risk = "so a new model could look like a change in the plugin."
-    if unpinned := sum(not _is_pinned(case.model) for case in cases):
-        message = f"The model is not pinned for {count(unpinned, 'case')}, {risk}"
-        problems.note(Place(), message, "Pass a full model ID as --model.")
-    judged = any(case.has_judge for case in cases)
-    if judged and not settings.free_only and not _is_pinned(settings.judge_model):
-        message = f"The judge {quoted(settings.judge_model)} is an alias, {risk}"
-        problems.note(Place(), message, "Pass a full model ID as --judge-model.")
-
-
-def _is_pinned(model: str | None) -> bool:
-    return model is not None and any(character.isdigit() for character in model.removesuffix("[1m]"))
-
-
 def load_suite(settings: Settings) -> Suite:
     """Raises UserError only for a bad target or setting. Every fault of the suite is one of its problems."""
     target, problems = resolve_target(settings), Problems()
-    builder = CaseBuilder(target, settings, problems)
+    plugins = Plugins(target, settings, problems, also_withheld=(settings.cache_dir, settings.base, settings.rules))
+    rules = RuleLoader(target, settings, problems)
+    builder = CaseBuilder(
+        target, plugins, rules, problems, models=settings, runs=settings.runs, mocks_off=settings.mocks == "off"
+    )
     definitions = [read_definition(folder, target.root) for folder in find_cases(target, problems)]
     if not definitions:
         problems.error(Place(), *_why_no_cases(target))
     selected = select(definitions, settings, problems) if definitions else []
-    warn_of_duplicates(definitions)
+    _warn_of_duplicate_names(definitions)
     cases: list[Case] = []
     for definition in selected:
         try:
@@ -72,10 +39,10 @@ def load_suite(settings: Settings) -> Suite:
             definition.problems.error(Place(definition.file), message, "Check its path and its permissions.")
         problems.extend(replace(problem, case=definition.name) for problem in definition.problems.found)
     if target.only is None:
-        builder.rules.warn_of_unused(definitions)
+        rules.warn_of_unused(definitions)
         if len(cases) == len(definitions):
-            note_missing_guard(cases, problems)
-    note_unpinned_models(cases, settings, problems)
+            _note_missing_must_not_trigger_case(cases, problems)
+    _note_unpinned_models(cases, settings, problems)
     return Suite(
         root=target.root,
         results_dir=target.results_dir,
@@ -101,3 +68,42 @@ def _why_no_cases(target: Target) -> tuple[str, str]:
     hint = did_you_mean(expected.name, entries_of(expected.parent))
     message = f"No cases were found: there is no folder {quoted(expected.name)} in {expected.parent}.{hint}"
     return message, "Give the plugin's folder as the target, name the suite with --eval-dir, or run `evalgate init`."
+
+
+def _warn_of_duplicate_names(definitions: Sequence[CaseDefinition]) -> None:
+    first: dict[tuple[object, str], CaseDefinition] = {}
+    for definition in definitions:
+        eval_dir = definition.folder.eval_dir
+        other = first.setdefault((eval_dir, definition.name), definition)
+        if other is not definition:
+            where = other.folder.shown.relative_to(eval_dir.owner)
+            message = f"The case in {where} is also called {quoted(definition.name)}, so --case picks both."
+            definition.problems.warning(definition.at("name"), message, "Give one of them another `name`.")
+
+
+def _note_missing_must_not_trigger_case(cases: Sequence[Case], problems: Problems) -> None:
+    covered = {plugin for case in cases if case.must_not_trigger for plugin in case.plugins}
+    plugins = dict.fromkeys(plugin for case in cases for plugin in case.plugins)
+    automatic = [plugin for plugin in plugins if any(component.automatic for component in plugin.components)]
+    if names := [plugin.name for plugin in automatic if plugin not in covered]:
+        problems.note(
+            Place(),
+            f"No case checks that {listed(names)} stays out of an unrelated request.",
+            "Add a must-not-trigger case, with a grader of `type: tool_used`, `tool: Skill`, `min: 0`, `max: 0` "
+            "and `arm: both`.",
+        )
+
+
+def _note_unpinned_models(cases: Sequence[Case], settings: ModelSettings, problems: Problems) -> None:
+    risk = "so a new model could look like a change in the plugin."
+    if unpinned := sum(not _is_pinned(case.model) for case in cases):
+        message = f"The model is not pinned for {count(unpinned, 'case')}, {risk}"
+        problems.note(Place(), message, "Pass a full model ID as --model.")
+    judged = any(case.has_judge for case in cases)
+    if judged and not settings.free_only and not _is_pinned(settings.judge_model):
+        message = f"The judge {quoted(settings.judge_model)} is an alias, {risk}"
+        problems.note(Place(), message, "Pass a full model ID as --judge-model.")
+
+
+def _is_pinned(model: str | None) -> bool:
+    return model is not None and any(character.isdigit() for character in model.removesuffix("[1m]"))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from evalgate.errors import UnusableFile
-from evalgate.formats.javascript import regex_error
+from evalgate.formats.expect import as_regex, expect_errors, expect_rules
 from evalgate.graders.base import Spec
 from evalgate.graders.regex import regex_length_problem
 from evalgate.suite.documents import Document, parse_markdown, validate
@@ -19,48 +19,16 @@ from evalgate.suite.model import MockServer, MockTool, Plugin, as_in_tool_names
 from evalgate.suite.problems import Place, Problems, did_you_mean
 from evalgate.text import quoted
 
-TYPE_NAMES = ("string", "number", "boolean", "array", "object")
-
-_REGEX = re.compile(r"/(.+)/([a-z]*)", re.DOTALL)
-SERVER_FILE = "_server.md"
-TOOLS_FILE = "_tools.json"
+_SERVER_FILE = "_server.md"
+_TOOLS_FILE = "_tools.json"
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]+")
 _FIXED_FIXTURE = re.compile(r"\{\{ *file:([^{}\0]{1,200})\}\}")
 
 
-def expect_rules(expect: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each dotted path with its rule. A nested map is short for dotted paths."""
-    for key, rule in expect.items():
-        if isinstance(rule, dict):
-            yield from expect_rules(rule, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", rule
-
-
-def as_regex(rule: Any) -> tuple[str, str] | None:
-    """The pattern and flags of a rule written as /pattern/flags."""
-    match = _REGEX.fullmatch(rule) if isinstance(rule, str) else None
-    return (match[1], match[2]) if match else None
-
-
-def expect_errors(expect: dict[str, Any]) -> list[str]:
-    return [f"expect.{path} {error}" for path, rule in expect_rules(expect) if (error := _rule_error(rule))]
-
-
-def _rule_error(rule: Any) -> str | None:
-    if rule is None:
-        return f"has no value; give a literal, a list of them, a /regex/ or one of {', '.join(TYPE_NAMES)}"
-    if rule == []:
-        return "is an empty list, which no call can meet; list the allowed values, or write array"
-    if isinstance(rule, list) and not all(isinstance(item, str | int | float) for item in rule):
-        return "lists something other than text, numbers, true or false; use dotted paths for what is nested"
-    if (regex := as_regex(rule)) and (error := regex_error(*regex)):
-        return f"reads as a regex, but {error}. If {rule} is plain text, put it in a list: [{rule!r}]"
-    return None
-
-
 class MockFile(Spec):
+    """The frontmatter of a mock's Markdown file."""
+
     type: Literal["fixed", "agent"] = "fixed"
     expect: dict[str, Any] = Field(default={})
     error: bool = False
@@ -68,8 +36,8 @@ class MockFile(Spec):
     tools: list[str] = Field(default=[])
 
 
-class Mocks:
-    """Each file is read once, however many cases it serves."""
+class MockLoader:
+    """Loads the mock servers of cases. Each file is read once, however many cases it serves."""
 
     def __init__(self, boundary: Path, problems: Problems) -> None:
         self.boundary, self.problems = boundary, problems
@@ -82,8 +50,8 @@ class Mocks:
         if key not in self._merged:
             errors = self.problems.errors
             servers = [self._server(name, folders, plugins) for name, folders in self._server_folders(layers).items()]
-            sound = self.problems.errors == errors and None not in servers
-            self._merged[key] = tuple(server for server in servers if server and server.tools) if sound else None
+            is_valid = self.problems.errors == errors and None not in servers
+            self._merged[key] = tuple(server for server in servers if server and server.tools) if is_valid else None
         return self._merged[key]
 
     def _server_folders(self, layers: Sequence[os.DirEntry[str]]) -> dict[str, list[Path]]:
@@ -96,7 +64,7 @@ class Mocks:
                         folders[key] = [*folders.get(key, ()), follow(entry, self.boundary)]
                         if key != name:
                             what = f"The folder {quoted(name)} is not named as in the server's tools"
-                            self.problems.unportable(Place(Path(entry)), what, f"Rename it to {quoted(key)}.")
+                            self.problems.incompatible(Place(Path(entry)), what, f"Rename it to {quoted(key)}.")
                     elif name.endswith(".md") and name.lower() != "readme.md":
                         message = "This file is in no server's folder, so it mocks nothing."
                         self.problems.warning(Place(Path(entry)), message, f"Move it to mocks/<server>/{name}.")
@@ -107,13 +75,13 @@ class Mocks:
     def _server(self, name: str, folders: list[Path], plugins: Sequence[Plugin]) -> MockServer | None:
         files = {file: entry for folder in folders for file, entry in entries_of(folder).items()}
         read = {file: self._read(entry) for file, entry in files.items() if file.endswith(".md") and file[0] != "."}
-        described = self._descriptions(files[TOOLS_FILE]) if TOOLS_FILE in files else {}
+        described = self._descriptions(files[_TOOLS_FILE]) if _TOOLS_FILE in files else {}
         self._warn_of_unread(files)
         if None in read.values():
             return None
-        shared = {tool.name: tool for tool in read.pop(SERVER_FILE, None) or ()}
+        shared = {tool.name: tool for tool in read.pop(_SERVER_FILE, None) or ()}
         own = {tool.name: tool for tools in read.values() for tool in tools or ()}
-        warnings = [f"{name}/{tool}.md answers {tool}, in place of {SERVER_FILE}" for tool in shared if tool in own]
+        warnings = [f"{name}/{tool}.md answers {tool}, in place of {_SERVER_FILE}" for tool in shared if tool in own]
         servers = ((plugin.name, server) for plugin in plugins for server in plugin.mcp_servers)
         owner, declared = next((pair for pair in servers if as_in_tool_names(pair[1]) == name), (None, name))
         tools = [replace(tool, **described.get(tool.name, {})) for _, tool in sorted((shared | own).items())]
@@ -128,8 +96,8 @@ class Mocks:
         """Other files may be fixtures."""
         for name, entry in files.items():
             place = Place(Path(entry))
-            if name != TOOLS_FILE and name.lower() in (TOOLS_FILE, "tools.json", "_tool.json"):
-                self.problems.warning(place, "This file describes no tool.", f"Rename it to {TOOLS_FILE}.")
+            if name != _TOOLS_FILE and name.lower() in (_TOOLS_FILE, "tools.json", "_tool.json"):
+                self.problems.warning(place, "This file describes no tool.", f"Rename it to {_TOOLS_FILE}.")
             elif not name.endswith(".md") and name.lower().endswith((".md", ".markdown")):
                 self.problems.warning(place, "This file mocks no tool.", "End its name in `.md`.")
 
@@ -160,16 +128,16 @@ class Mocks:
 
 
 def _tools_of(document: Document, problems: Problems) -> list[MockTool]:
-    file, shared = document.file, document.file.name == SERVER_FILE
+    file, shared = document.file, document.file.name == _SERVER_FILE
     if shared and "type" not in document.data:
-        problems.unportable(document.at(), "`type` is missing", "Add `type: agent`.")
+        problems.incompatible(document.at(), "`type` is missing", "Add `type: agent`.")
         document.data["type"] = "agent"
     spec = validate(MockFile, document, problems)
     if spec is None:
         return []
     body = document.body.strip() if document.has_frontmatter else document.body.rstrip()
     _check_mock(spec, document, problems)
-    (_check_shared if shared else _check_own)(spec, document, problems)
+    (_check_server_file if shared else _check_tool_file)(spec, document, problems)
     rules, names = dict(expect_rules(spec.expect)), spec.tools if shared else [file.stem]
     for name in names:
         if not _TOOL_NAME.fullmatch(name):
@@ -198,14 +166,14 @@ def _check_mock(spec: MockFile, document: Document, problems: Problems) -> None:
             problems.warning(document.at_body(), message, "Create it, or correct the path.")
 
 
-def _check_own(spec: MockFile, document: Document, problems: Problems) -> None:
+def _check_tool_file(spec: MockFile, document: Document, problems: Problems) -> None:
     if spec.tools:
-        problems.error(document.at("tools"), f"Only {SERVER_FILE} lists `tools`.", "Remove the key.")
+        problems.error(document.at("tools"), f"Only {_SERVER_FILE} lists `tools`.", "Remove the key.")
 
 
-def _check_shared(spec: MockFile, document: Document, problems: Problems) -> None:
+def _check_server_file(spec: MockFile, document: Document, problems: Problems) -> None:
     if spec.type != "agent":
-        problems.error(document.at("type"), f"{SERVER_FILE} is an agent mock.", "Put a fixed answer in <tool>.md.")
+        problems.error(document.at("type"), f"{_SERVER_FILE} is an agent mock.", "Put a fixed answer in <tool>.md.")
     if not spec.tools:
         problems.error(document.at("tools"), "The mock answers no tool.", "List its tools under `tools`.")
     elif spec.expect and len(spec.tools) > 1:

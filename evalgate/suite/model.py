@@ -13,7 +13,7 @@ from evalgate.text import inert
 
 @dataclass(frozen=True)
 class Problem:
-    """An error keeps its case from running and makes the exit code 1. Warnings and notes do neither."""
+    """Something wrong with a suite. Only an error keeps its case from running and makes the exit code 1."""
 
     severity: Literal["error", "warning", "note"]
     message: str
@@ -109,6 +109,8 @@ def tool_prefix(plugin: str, server: str) -> str:
 
 @dataclass(frozen=True)
 class MockTool:
+    """The mock of one tool: a fixed answer, or instructions for the model that plays it."""
+
     name: str
     file: Path
     body: str
@@ -142,6 +144,10 @@ class MockServer:
         """A tool's name in Claude Code. Without a tool, the prefix that all of this server's share."""
         return as_in_tool_names(f"mcp__{self.registered_name}__{tool}")
 
+    def folder_of(self, tool: MockTool) -> Path:
+        """The server's folder in the layer that the tool's mock comes from, or the innermost one for a linked file."""
+        return tool.file.parent if tool.file.parent in self.folders else self.folders[-1]
+
 
 def mocked_tools(servers: Iterable[MockServer]) -> set[str]:
     return {server.full_name(tool.name) for server in servers for tool in server.tools}
@@ -159,7 +165,7 @@ class Rules:
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """`runs` and `model` have the operator's overrides applied; `mocks` is empty under `--mocks off`."""
+    """A prompt, its limits and its graders, with --runs, --model and --mocks applied."""
 
     name: str
     # Relative to the suite's root, with forward slashes. It identifies the case.
@@ -200,6 +206,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Suite:
+    """The cases that a target holds, their plugins, and every problem that was found while loading them."""
+
     root: Path
     # Where `<timestamp>/` folders of results go.
     results_dir: Path

@@ -65,7 +65,7 @@ def _list_plugins(claude: Path, plugins: Sequence[Plugin]) -> list[dict[str, Any
     # A run enables its plugins whatever their `defaultEnabled`.
     settings = json.dumps({"enabledPlugins": {f"{plugin.name}@inline": True for plugin in plugins}})
     folders = (f"--plugin-dir={plugin.path}" for plugin in plugins)
-    output = _ask(claude, f"--settings={settings}", *folders, "plugin", "list", "--json")
+    output = _run_claude(claude, f"--settings={settings}", *folders, "plugin", "list", "--json")
     try:
         return [dict(entry) for entry in json.loads(output.stdout)]
     except (ValueError, TypeError) as error:
@@ -76,7 +76,7 @@ def _validate(claude: Path, plugin: Plugin) -> list[dict[str, Any]]:
     """A report for each file. There are none from a Claude Code that is too old to give them as JSON."""
     # Given a folder that is also a marketplace, it would check that instead.
     manifest = plugin.path / layout.MANIFEST
-    output = _ask(claude, "plugin", "validate", "--json", str(manifest if manifest.is_file() else plugin.path))
+    output = _run_claude(claude, "plugin", "validate", "--json", str(manifest if manifest.is_file() else plugin.path))
     try:
         report = json.loads(output.stdout)
         return [dict(part) for part in (report["manifest"], *report["contents"]) if part]
@@ -84,7 +84,7 @@ def _validate(claude: Path, plugin: Plugin) -> list[dict[str, Any]]:
         return []
 
 
-def _ask(claude: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+def _run_claude(claude: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
     with tempfile.TemporaryDirectory() as home:
         environment = {
             "HOME": home,
@@ -101,8 +101,10 @@ def _ask(claude: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
     raise _no_answer(claude, f"no answer in {seconds} s")
 
 
-def _no_answer(claude: Path, said: str) -> UserError:
-    return UserError(f"{claude} did not check the plugins ({one_line(said)}). Give a newer Claude Code with --claude.")
+def _no_answer(claude: Path, output_text: str) -> UserError:
+    return UserError(
+        f"{claude} did not check the plugins ({one_line(output_text)}). Give a newer Claude Code with --claude."
+    )
 
 
 def _load_problems(plugin: Plugin, entry: dict[str, Any]) -> Iterator[Problem]:
@@ -120,10 +122,10 @@ def _parts_left_out(report: list[dict[str, Any]]) -> Iterator[Problem]:
     for part in report:
         file = Path(part["file"])
         for finding in (*part.get("errors", ()), *part.get("warnings", ())):
-            said = one_line(str(finding.get("message")), 400)
-            if "failed to parse" in said and finding.get("path") == "frontmatter":
+            output_text = one_line(str(finding.get("message")), 400)
+            if "failed to parse" in output_text and finding.get("path") == "frontmatter":
                 fix = "Keep each value on one line, or indent its further lines."
-                yield Problem("error", f"Claude Code drops this file's frontmatter. {said}", file, 1, fix)
-            elif _LEFT_OUT.search(said):
-                message = f"Claude Code leaves out a part of {quoted(finding.get('path'))}: {said}"
+                yield Problem("error", f"Claude Code drops this file's frontmatter. {output_text}", file, 1, fix)
+            elif _LEFT_OUT.search(output_text):
+                message = f"Claude Code leaves out a part of {quoted(finding.get('path'))}: {output_text}"
                 yield Problem("warning", message, file, fix="Correct the entry, or remove it.")

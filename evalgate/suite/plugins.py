@@ -1,14 +1,14 @@
 """Loads plugins from their manifests, and decides which ones a case tests."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from evalgate.config import STDOUT, Settings
+from evalgate.config import STDOUT, OutputSettings
 from evalgate.errors import UnusableFile
 from evalgate.suite import layout
-from evalgate.suite.components import Components
+from evalgate.suite.components import ComponentFinder
 from evalgate.suite.files import entries_of, is_folder, read_json_object, real
 from evalgate.suite.model import Plugin, UserOption
 from evalgate.suite.problems import Place, Problems
@@ -17,21 +17,26 @@ from evalgate.text import quoted
 
 
 class Plugins:
-    """Each plugin is read once, and its problems are reported once."""
+    """Finds and loads plugins. Each is read once, and its problems are reported once.
 
-    def __init__(self, target: Target, settings: Settings, problems: Problems) -> None:
+    No sandbox gets the files that `outputs` names, or those in `also_withheld`.
+    """
+
+    def __init__(
+        self, target: Target, outputs: OutputSettings, problems: Problems, also_withheld: Iterable[Path | None] = ()
+    ) -> None:
         self.target, self.problems = target, problems
         self.loaded: dict[Path, Plugin | None] = {}
         self._detected: dict[EvalDir, list[Path]] = {}
-        outputs = (settings.junit, settings.report, settings.output_dir, settings.cache_dir, settings.history)
-        json = None if settings.json == STDOUT else settings.json
-        written = (*outputs, json, settings.base, settings.rules, target.results_dir)
-        self._withheld = [real(path) for path in written if path]
+        json = None if outputs.json == STDOUT else outputs.json
+        written = (outputs.junit, outputs.report, outputs.output_dir, outputs.history, json, target.results_dir)
+        self._withheld = [real(path) for path in (*written, *also_withheld) if path]
         # A skill or a source package may be called evals too.
         found = [real(eval_dir.path) for eval_dir in target.eval_dirs]
         self._suites = [path for path in found if path.is_relative_to(target.root) and layout.holds_cases(path)]
 
     def load(self, folder: Path) -> Plugin | None:
+        """None if the plugin has an error."""
         if folder not in self.loaded:
             errors = self.problems.errors
             plugin = self._read(folder)
@@ -52,7 +57,7 @@ class Plugins:
         return self._detected[eval_dir]
 
     def _loose_skills(self, owner: Path) -> list[Path]:
-        """Claude Code loads these only as one plugin each."""
+        """Skills that belong to no plugin. Claude Code loads each of them as a plugin of its own."""
         if (owner / layout.MARKETPLACE).exists():
             return []
         folders = _skill_folders(owner) or _skill_folders(owner / ".claude" / "skills")
@@ -61,7 +66,7 @@ class Plugins:
     def _read(self, folder: Path) -> Plugin:
         boundary = link_boundary(folder, self.target.root)
         manifest = self._manifest(folder, boundary)
-        components = Components(folder, manifest, boundary, self.problems)
+        components = ComponentFinder(folder, manifest, boundary, self.problems)
         components.check_hooks()
         return Plugin(
             name=manifest.get("name") or folder.name,
@@ -117,7 +122,7 @@ def _key_place(file: Path, key: str) -> Place:
 
 
 def load_together(plugins: Sequence[Plugin], problems: Problems, listed_at: Place | None = None) -> bool:
-    """A run loads only the case's own plugins, so they must satisfy one another."""
+    """Whether these plugins meet one another's dependencies, as they must: a run loads only the case's own."""
     names = [plugin.name for plugin in plugins]
     unmet = [(plugin, needed) for plugin in plugins for needed in plugin.dependencies if needed not in names]
     for plugin, needed in unmet:

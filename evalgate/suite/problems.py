@@ -14,11 +14,15 @@ _SEVERITIES = ("error", "warning", "note")
 
 
 class Place(NamedTuple):
+    """The file and line that a problem is about. Both are None for the suite as a whole."""
+
     file: Path | None = None
     line: int | None = None
 
 
 class Problems:
+    """Collects problems, and counts the errors among them."""
+
     def __init__(self) -> None:
         self.found: list[Problem] = []
         self.errors = 0
@@ -43,7 +47,8 @@ class Problems:
     def unreadable(self, place: Place, error: UnusableFile) -> None:
         self.error(Place(place.file, error.line or place.line), str(error), error.fix)
 
-    def unportable(self, place: Place, what: str, fix: str) -> None:
+    def incompatible(self, place: Place, what: str, fix: str) -> None:
+        """A note on something that evalgate accepts and `claude plugin eval` does not."""
         self.note(place, f"{what}; `claude plugin eval` would refuse this.", fix)
 
 

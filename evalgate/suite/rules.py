@@ -1,4 +1,4 @@
-"""evalgate.yaml: gates by case name or tag. It holds nothing that could grant a run anything."""
+"""Reads evalgate.yaml, which sets gates by case name or tag. It cannot give a run any tool or access."""
 
 import os
 from collections.abc import Sequence
@@ -8,11 +8,11 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, WithJsonSchema
 
-from evalgate.config import OPTIONS, Settings, dashed
+from evalgate.config import OPTIONS, GateSettings, dashed
 from evalgate.errors import UnusableFile, UserError
 from evalgate.graders.base import Spec
-from evalgate.suite import discovery, layout
-from evalgate.suite.definition import Definition
+from evalgate.suite import layout, unread_files
+from evalgate.suite.definition import CaseDefinition
 from evalgate.suite.documents import Document, parse_yaml, validate
 from evalgate.suite.files import Entries, confine, read_text, readable_entries, real
 from evalgate.suite.problems import Place, Problems, did_you_mean
@@ -24,6 +24,8 @@ _OneOrMore = Annotated[list[str], WithJsonSchema({"type": ["string", "array"], "
 
 
 class Gates(Spec):
+    """The keys of evalgate.yaml that set a case's gates."""
+
     threshold: float = Field(default=1.0, ge=0, le=1, description="The score that a case must reach.")
     min_delta: float | None = Field(default=None, ge=-1, le=1, description="The least Δ. null turns the gate off.")
     ablation: Literal["none", "with-without"] | None = Field(default=None, description="none skips the baseline.")
@@ -32,10 +34,12 @@ class Gates(Spec):
 
 
 class Rule(Gates):
+    """One item of `rules`: gates for the cases that match its `case` and `tag`."""
+
     case: _OneOrMore = Field(default=[], description="Globs for the case's name.")
     tag: _OneOrMore = Field(default=[], description="Any of these tags. With `case`, both must match.")
 
-    def covers(self, definition: Definition) -> bool:
+    def covers(self, definition: CaseDefinition) -> bool:
         return (not self.case or has_name(definition, self.case)) and (not self.tag or has_tag(definition, self.tag))
 
 
@@ -61,10 +65,10 @@ class _Loaded:
     document: Document
 
 
-class RuleBook:
+class RuleLoader:
     """Reads each eval directory's rules once, and gives each case its gates."""
 
-    def __init__(self, target: Target, settings: Settings, problems: Problems) -> None:
+    def __init__(self, target: Target, settings: GateSettings, problems: Problems) -> None:
         if settings.rules and not settings.rules.is_file():
             raise UserError(f"--rules: there is no file {settings.rules}. Give the path of an {layout.RULES_FILE}.")
         self.target, self.settings, self.problems = target, settings, problems
@@ -72,7 +76,7 @@ class RuleBook:
         self._top = link_boundary(target.root, target.root)
         self._searched: dict[tuple[EvalDir, Path], bool] = {}
 
-    def gates_for(self, definition: Definition) -> Gates | None:
+    def gates_for(self, definition: CaseDefinition) -> Gates | None:
         """None if the rules are faulty, since the case's gates are then unknown."""
         key = self._key(definition)
         if key not in self._loaded:
@@ -85,11 +89,11 @@ class RuleBook:
         for layer in (loaded.spec, *(rule for rule in loaded.spec.rules if rule.covers(definition))):
             chosen |= {name: getattr(layer, name) for name in layer.model_fields_set & Gates.model_fields.keys()}
         if self.settings.ablation == "none":
-            # A suite may save the operator's money, but not spend more of it.
+            # A rule may turn the baseline off, but not back on: that would spend more than the operator asked for.
             chosen["ablation"] = "none"
         return Gates.model_validate(chosen)
 
-    def warn_of_unused(self, definitions: Sequence[Definition]) -> None:
+    def warn_of_unused(self, definitions: Sequence[CaseDefinition]) -> None:
         for key, loaded in self._loaded.items():
             governed = [definition for definition in definitions if self._key(definition) == key]
             for index, rule in enumerate(loaded.spec.rules if loaded else ()):
@@ -104,7 +108,7 @@ class RuleBook:
         """Reports the rules in and above a folder that would not be read, and says whether there are any."""
         if (eval_dir, folder) not in self._searched:
             read = [self._own_file(one) for one in self.target.eval_dirs if one.path == folder]
-            found = [file for file in discovery.rules_files(entries or readable_entries(folder)) if file not in read]
+            found = [file for file in unread_files.rules_files(entries or readable_entries(folder)) if file not in read]
             proper = os.path.relpath(eval_dir.path / layout.RULES_FILE, self.target.root)
             for file in found:
                 message = f"These gates would not apply: the suite's gates are read from {proper} alone."
@@ -115,7 +119,7 @@ class RuleBook:
             self._searched[eval_dir, folder] = bool(found) or above
         return self._searched[eval_dir, folder]
 
-    def _key(self, definition: Definition) -> EvalDir | None:
+    def _key(self, definition: CaseDefinition) -> EvalDir | None:
         return None if self.settings.rules else definition.folder.eval_dir
 
     def _load(self, eval_dir: EvalDir) -> _Loaded | None:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from unicodedata import normalize
 
-from evalgate.config import Settings
-from evalgate.suite.definition import Definition
+from evalgate.config import Selection
+from evalgate.suite.definition import CaseDefinition
 from evalgate.suite.model import Case
 from evalgate.suite.problems import Place, Problems, did_you_mean, listed
 from evalgate.text import quoted
@@ -14,30 +14,30 @@ from evalgate.text import quoted
 _WRITTEN_NAME = re.compile(r"""^[ \t]*"?name"?[ \t]*:(.*)""", re.MULTILINE)
 
 
-def matches(glob: str, name: str) -> bool:
+def _matches(glob: str, name: str) -> bool:
     """Only * and ? are special, and * crosses slashes. macOS may store an accent apart from its letter."""
     return fnmatchcase(normalize("NFC", name), normalize("NFC", glob).replace("[", "[[]"))
 
 
-def has_name(definition: Definition, globs: Iterable[str]) -> bool:
-    # A file that does not parse is outside a filter only if its text leaves no doubt.
+def has_name(definition: CaseDefinition, globs: Iterable[str]) -> bool:
+    # A broken file is searched as text, so that a filter does not hide its error.
     written = [name.strip(" \t\"',") for text in definition.unparsed for name in _WRITTEN_NAME.findall(text)]
-    return any(matches(glob, name) for glob in globs for name in (definition.name, *written))
+    return any(_matches(glob, name) for glob in globs for name in (definition.name, *written))
 
 
-def has_tag(definition: Definition, tags: Iterable[str]) -> bool:
+def has_tag(definition: CaseDefinition, tags: Iterable[str]) -> bool:
     return any(
         tag in definition.options.tags or any(tag in text or not text for text in definition.unparsed) for tag in tags
     )
 
 
-def select(definitions: Sequence[Definition], settings: Settings, problems: Problems) -> list[Definition]:
-    """A filter that matches nothing is a slip, so nothing is selected and nothing is paid for."""
+def select(definitions: Sequence[CaseDefinition], selection: Selection, problems: Problems) -> list[CaseDefinition]:
+    """A filter that matches nothing is a mistake, so nothing is selected and nothing is paid for."""
     errors = problems.errors
-    for glob in settings.case:
+    for glob in selection.case:
         if not any(has_name(definition, [glob]) for definition in definitions):
             _unmatched("--case", glob, [definition.name for definition in definitions], problems)
-    for tag in settings.tag:
+    for tag in selection.tag:
         if not any(has_tag(definition, [tag]) for definition in definitions):
             _unmatched("--tag", tag, [tag for definition in definitions for tag in definition.options.tags], problems)
     if problems.errors > errors:
@@ -45,8 +45,8 @@ def select(definitions: Sequence[Definition], settings: Settings, problems: Prob
     chosen = [
         definition
         for definition in definitions
-        if (not settings.case or has_name(definition, settings.case))
-        and (not settings.tag or has_tag(definition, settings.tag))
+        if (not selection.case or has_name(definition, selection.case))
+        and (not selection.tag or has_tag(definition, selection.tag))
     ]
     if not chosen:
         problems.error(Place(), "No case matches both --case and --tag.", "A case must match both. Drop one of them.")
@@ -62,6 +62,6 @@ def _unmatched(flag: str, value: str, known: list[str], problems: Problems) -> N
 
 
 def shard_of(cases: Sequence[Case], shard: tuple[int, int] | None) -> tuple[Case, ...]:
-    """Dealt out in turn, so that a group of slow cases is spread too."""
+    """Every Nth case, so that a group of slow cases is spread over the shards."""
     index, total = shard or (1, 1)
     return tuple(cases[index - 1 :: total])

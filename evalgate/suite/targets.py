@@ -1,21 +1,148 @@
-"""Works out what a target names: the root that nothing may leave, and the eval directories to read."""
+"""Works out what the command's target names: the suite's root, and the eval directories to read."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evalgate.config import Settings
+from evalgate.config import Selection
 from evalgate.errors import UnusableFile, UserError
 from evalgate.formats import limits
 from evalgate.suite import layout
 from evalgate.suite.files import entries_of, read_json_object, readable_entries, real
-from evalgate.suite.layout import MANIFEST, is_plugin
 from evalgate.suite.problems import did_you_mean, listed
 from evalgate.text import quoted
 
 
-def find_installed(target: str) -> Path:
+@dataclass(frozen=True)
+class EvalDir:
+    """A folder of cases, such as a plugin's evals/."""
+
+    # The folder that it belongs to, usually a plugin.
+    owner: Path
+    path: Path
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a command was asked to evaluate."""
+
+    # No path or link in the suite may lead outside it.
+    root: Path
+    eval_dirs: tuple[EvalDir, ...]
+    results_dir: Path
+    # The one case or group that was asked for.
+    only: Path | None = None
+    installed: bool = False
+
+
+def resolve_target(selection: Selection) -> Target:
+    """Raises UserError if the target is neither a folder, a case file nor an installed plugin."""
+    given = Path(os.path.normpath(Path.cwd() / selection.target))
+    if not os.path.lexists(given):
+        target = _whole_folder(_find_installed(selection.target), selection.eval_dir)
+        results_dir = Path.cwd() / (selection.eval_dir or layout.DEFAULT_EVAL_DIR) / "results"
+        return replace(target, results_dir=results_dir, installed=True)
+    if not given.is_dir():
+        if given.name not in [entry.name for entry in layout.case_files(entries_of(given.parent)).values()]:
+            raise UserError(
+                f"The target {quoted(selection.target)} is not a case file. "
+                "Give a plugin's folder, a folder of its suite, or a prompt.md or case.yaml."
+            )
+        return _part_of_suite(given.parent, selection.eval_dir) or _lone_case(real(given.parent))
+    if layout.is_plugin(given) and not layout.is_case(entries_of(given)):
+        return _whole_folder(real(given), selection.eval_dir)
+    part = _part_of_suite(given, selection.eval_dir) or _part_of_suite(real(given), selection.eval_dir)
+    return part or _folder_or_lone_case(real(given), selection.eval_dir)
+
+
+def _whole_folder(folder: Path, eval_dir_option: str | None) -> Target:
+    return Target(folder, tuple(_eval_dirs_below(folder, eval_dir_option)), _results_dir(folder, eval_dir_option))
+
+
+def _folder_or_lone_case(folder: Path, eval_dir_option: str | None) -> Target:
+    target = _whole_folder(folder, eval_dir_option)
+    if not target.eval_dirs and layout.is_case(entries_of(folder)):
+        return _lone_case(folder)
+    root = _enclosing_plugin(folder) or folder
+    return replace(target, root=root, results_dir=_results_dir(root, eval_dir_option))
+
+
+def _results_dir(owner: Path, eval_dir_option: str | None) -> Path:
+    return owner / (eval_dir_option or layout.eval_dir_name(owner, owner)) / "results"
+
+
+def _lone_case(folder: Path) -> Target:
+    """A case outside any eval directory is treated as an eval directory of its own."""
+    owner = _enclosing_plugin(folder.parent) or folder
+    return Target(owner, (EvalDir(owner, folder),), _results_dir(owner, None), only=folder)
+
+
+def _part_of_suite(folder: Path, eval_dir_option: str | None) -> Target | None:
+    """The target for a folder inside an eval directory."""
+    owner = next((parent for parent in _upwards(folder.parent) if _owns(parent, folder, eval_dir_option)), None)
+    if owner is None:
+        return None
+    name = eval_dir_option or layout.eval_dir_name(owner, real(owner))
+    # A checkout may happen to lie below a folder called evals.
+    if (folder / ".git").exists() or (not layout.is_plugin(owner) and _has_own_suite(folder, name)):
+        return None
+    only = real(owner) / folder.relative_to(owner)
+    owner = real(owner)
+    root = _enclosing_plugin(owner) or owner
+    return Target(
+        root, (EvalDir(owner, owner / name),), owner / name / "results", None if only == owner / name else only
+    )
+
+
+def _owns(owner: Path, folder: Path, eval_dir_option: str | None) -> bool:
+    return folder.is_relative_to(owner / (eval_dir_option or layout.eval_dir_name(owner, real(owner))))
+
+
+def _has_own_suite(folder: Path, name: str) -> bool:
+    return (folder / layout.MARKETPLACE).is_file() or (
+        (folder / name).is_dir() and not layout.is_case(entries_of(folder))
+    )
+
+
+def _upwards(folder: Path) -> Iterator[Path]:
+    """The folder and its parents, as far as the top of its repository."""
+    for parent in (folder, *folder.parents):
+        yield parent
+        if (parent / ".git").exists():
+            return
+
+
+def _enclosing_plugin(folder: Path) -> Path | None:
+    return next(filter(layout.is_plugin, _upwards(folder)), None)
+
+
+def _eval_dirs_below(root: Path, eval_dir_option: str | None) -> Iterator[EvalDir]:
+    taken: set[str] = set()
+    pending = [(str(root), 0)]
+    while pending:
+        folder, depth = pending.pop()
+        if folder in taken or depth > limits.FOLDER_DEPTH:
+            continue
+        entries = readable_entries(folder)
+        if layout.is_virtualenv(entries):
+            continue
+        name = eval_dir_option or layout.DEFAULT_EVAL_DIR
+        if not eval_dir_option and layout.may_be_plugin(entries):
+            name = layout.eval_dir_name(Path(folder), root)
+        if name.partition("/")[0] in entries and (path := Path(folder, name)).is_dir():
+            taken |= {str(path), str(real(path))}
+            yield EvalDir(Path(folder), path)
+        pending += [
+            (entry.path, depth + 1)
+            for entry in reversed(entries.values())
+            if entry.is_dir(follow_symlinks=False)
+            and entry.name not in layout.NEVER_CASES
+            and not entry.path.endswith("/.claude/worktrees")
+        ]
+
+
+def _find_installed(target: str) -> Path:
     config = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
     known = {} if "/" in target else _from_marketplaces(config) | _from_skills_dirs(Path.cwd() / ".claude", config)
     matches = [key for key in known if target in (key, key.rpartition("@")[0])]
@@ -56,111 +183,14 @@ def _closeness(install: dict[str, str]) -> int:
 
 def _from_skills_dirs(*configs: Path) -> dict[str, Path]:
     folders = [Path(entry) for config in configs for entry in entries_of(config / "skills").values()]
-    return {f"{_name(folder)}@skills-dir": folder for folder in folders if is_plugin(folder)}
+    return {f"{_plugin_name(folder)}@skills-dir": folder for folder in folders if layout.is_plugin(folder)}
 
 
-def _name(folder: Path) -> str:
+def _plugin_name(folder: Path) -> str:
     try:
-        return str(read_json_object(folder / MANIFEST, real(folder)).get("name", folder.name))
+        return str(read_json_object(folder / layout.MANIFEST, real(folder)).get("name", folder.name))
     except UnusableFile:
         return folder.name
-
-
-@dataclass(frozen=True)
-class EvalDir:
-    # The folder that it belongs to, usually a plugin.
-    owner: Path
-    path: Path
-
-
-@dataclass(frozen=True)
-class Target:
-    root: Path
-    eval_dirs: tuple[EvalDir, ...]
-    results_dir: Path
-    # The one case or group that was asked for.
-    only: Path | None = None
-    installed: bool = False
-
-
-def resolve_target(settings: Settings) -> Target:
-    given = Path(os.path.normpath(Path.cwd() / settings.target))
-    if not os.path.lexists(given):
-        target = _whole(find_installed(settings.target), settings.eval_dir)
-        results_dir = Path.cwd() / (settings.eval_dir or layout.DEFAULT_EVAL_DIR) / "results"
-        return replace(target, results_dir=results_dir, installed=True)
-    if not given.is_dir():
-        if given.name not in [entry.name for entry in layout.case_files(entries_of(given.parent)).values()]:
-            raise UserError(
-                f"The target {quoted(settings.target)} is not a case file. "
-                "Give a plugin's folder, a folder of its suite, or a prompt.md or case.yaml."
-            )
-        return _part(given.parent, settings.eval_dir) or _lone_case(real(given.parent))
-    if layout.is_plugin(given) and not layout.is_case(entries_of(given)):
-        return _whole(real(given), settings.eval_dir)
-    part = _part(given, settings.eval_dir) or _part(real(given), settings.eval_dir)
-    return part or _whole_or_lone(real(given), settings.eval_dir)
-
-
-def _whole(folder: Path, chosen: str | None) -> Target:
-    return Target(folder, tuple(_eval_dirs_below(folder, chosen)), _results_dir(folder, chosen))
-
-
-def _whole_or_lone(folder: Path, chosen: str | None) -> Target:
-    target = _whole(folder, chosen)
-    if not target.eval_dirs and layout.is_case(entries_of(folder)):
-        return _lone_case(folder)
-    root = _enclosing_plugin(folder) or folder
-    return replace(target, root=root, results_dir=_results_dir(root, chosen))
-
-
-def _results_dir(owner: Path, chosen: str | None) -> Path:
-    return owner / (chosen or layout.eval_dir_name(owner, owner)) / "results"
-
-
-def _lone_case(folder: Path) -> Target:
-    """A case outside any eval directory stands for one."""
-    owner = _enclosing_plugin(folder.parent) or folder
-    return Target(owner, (EvalDir(owner, folder),), _results_dir(owner, None), only=folder)
-
-
-def _part(folder: Path, chosen: str | None) -> Target | None:
-    """The target for a folder inside an eval directory."""
-    owner = next((parent for parent in _upwards(folder.parent) if _owns(parent, folder, chosen)), None)
-    if owner is None:
-        return None
-    name = chosen or layout.eval_dir_name(owner, real(owner))
-    # A checkout may happen to lie below a folder called evals.
-    if (folder / ".git").exists() or (not layout.is_plugin(owner) and _has_own_suite(folder, name)):
-        return None
-    only = real(owner) / folder.relative_to(owner)
-    owner = real(owner)
-    root = _enclosing_plugin(owner) or owner
-    return Target(
-        root, (EvalDir(owner, owner / name),), owner / name / "results", None if only == owner / name else only
-    )
-
-
-def _owns(owner: Path, folder: Path, chosen: str | None) -> bool:
-    return folder.is_relative_to(owner / (chosen or layout.eval_dir_name(owner, real(owner))))
-
-
-def _has_own_suite(folder: Path, name: str) -> bool:
-    return (folder / layout.MARKETPLACE).is_file() or (
-        (folder / name).is_dir() and not layout.is_case(entries_of(folder))
-    )
-
-
-def _upwards(folder: Path) -> Iterator[Path]:
-    """The folder and its parents, as far as the top of its repository."""
-    for parent in (folder, *folder.parents):
-        yield parent
-        if (parent / ".git").exists():
-            return
-
-
-def _enclosing_plugin(folder: Path) -> Path | None:
-    return next(filter(layout.is_plugin, _upwards(folder)), None)
 
 
 def link_boundary(plugin: Path, root: Path) -> Path:
@@ -173,28 +203,3 @@ def link_boundary(plugin: Path, root: Path) -> Path:
         if (folder / layout.MARKETPLACE).is_file() or (folder / ".git").exists():
             return folder if root.is_relative_to(folder) else root
     return root
-
-
-def _eval_dirs_below(root: Path, chosen: str | None) -> Iterator[EvalDir]:
-    taken: set[str] = set()
-    pending = [(str(root), 0)]
-    while pending:
-        folder, depth = pending.pop()
-        if folder in taken or depth > limits.FOLDER_DEPTH:
-            continue
-        entries = readable_entries(folder)
-        if layout.is_virtualenv(entries):
-            continue
-        name = chosen or layout.DEFAULT_EVAL_DIR
-        if not chosen and layout.may_be_plugin(entries):
-            name = layout.eval_dir_name(Path(folder), root)
-        if name.partition("/")[0] in entries and (path := Path(folder, name)).is_dir():
-            taken |= {str(path), str(real(path))}
-            yield EvalDir(Path(folder), path)
-        pending += [
-            (entry.path, depth + 1)
-            for entry in reversed(entries.values())
-            if entry.is_dir(follow_symlinks=False)
-            and entry.name not in layout.NEVER_CASES
-            and not entry.path.endswith("/.claude/worktrees")
-        ]

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from evalgate.mocks.agent import write_recordings
+from evalgate.mocks.adoption import write_recordings
 from tests.graders.support import case, trace
 from tests.mocks.support import call, server, session
 

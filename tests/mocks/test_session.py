@@ -4,7 +4,7 @@ import pytest
 
 from evalgate.errors import Unscored
 from evalgate.formats import regex_pool
-from evalgate.suite.mock_files import expect_errors
+from evalgate.formats.expect import expect_errors
 from tests.graders.support import calls, trace
 from tests.mocks.support import call, send, server, session
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalgate.mocks.inputs import FixtureError, render
+from evalgate.mocks.templates import FixtureError, render
 from tests.mocks.support import call, server, session
 
 seeded = settings(derandomize=True, deadline=None, database=None)

@@ -8,7 +8,7 @@ import pytest
 from evalgate.engine.preflight import unlisted_components
 from evalgate.sandbox.claude import find_claude
 from evalgate.scripted import Reply, ScriptedApi, ToolUse
-from evalgate.suite.components import Components
+from evalgate.suite.components import ComponentFinder
 from evalgate.suite.plugin_check import check_plugins
 from evalgate.suite.problems import Problems
 from tests.suite.support import SKILL, assert_one, found
@@ -128,7 +128,7 @@ def test_claude_code_offers_the_model_exactly_what_is_read_as_automatic(tree, tm
         subprocess.run(command, env=environment, cwd=tmp_path, input=b"", capture_output=True, check=True, timeout=120)
     lines = (api.requests[-1].system_text + api.requests[-1].text).splitlines()
     offered = {line.split()[1].removeprefix("p:").rstrip(":") for line in lines if line.startswith("- p:")}
-    components = Components(tree.root / "p", {}, tree.root, Problems()).found
+    components = ComponentFinder(tree.root / "p", {}, tree.root, Problems()).found
     assert {component.name for component in components if component.automatic} == offered
     assert len(offered) > 2 * len(ACCEPTED)
 

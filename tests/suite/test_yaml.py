@@ -38,16 +38,16 @@ def test_aliases_and_merges_are_copies():
 def test_the_last_duplicate_wins_and_is_named():
     parsed = parse("a: 1\na: 2")
     assert parsed.value == {"a": 2}
-    assert [line for line, *_ in parsed.doubts] == [2]
+    assert [line for line, *_ in parsed.warnings] == [2]
 
 
 def test_curly_quotes_are_named():
-    assert "Curly quotes" in parse("a: “b”").doubts[0][1]
+    assert "Curly quotes" in parse("a: “b”").warnings[0][1]
 
 
 def test_a_hash_that_cuts_a_value_is_named_and_a_comment_is_not():
-    assert "only `issue`" in parse(r"a: issue #\d+").doubts[0][1]
-    assert parse("a: issue # why").doubts == []
+    assert "only `issue`" in parse(r"a: issue #\d+").warnings[0][1]
+    assert parse("a: issue # why").warnings == []
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What a grader says about the plugin, and so what is known of a run without it before it is made."""
+"""Which graders need the plugin, and so what a run without the plugin would score before it is made."""
 
 import json
 import re
@@ -17,30 +17,6 @@ _BUILT_IN = {
         plugin-authoring run run-skill-generator security-review simplify update-config verify workflow-authoring""",
     "Agent": "claude Explore general-purpose Plan statusline-setup",
 }
-
-
-@lru_cache(maxsize=4096)
-def plugin_parts_named(tool: str, input_match: str | None, plugins: tuple[Plugin, ...]) -> tuple[Component, ...] | None:
-    """The components that a call of Skill or Agent must name to match. None if other calls could match too."""
-    if tool not in _NAME_KEYS or not input_match or _OTHER_KEYS.search(input_match):
-        return None
-    if (matches := quick_matcher(input_match)) is None:
-        return None
-
-    def matches_a_call(*names: str) -> bool:
-        pairs = (f'"{_NAME_KEYS[tool]}":{json.dumps(name, ensure_ascii=False)}' for name in names)
-        return any(matches(f"{{{pair}{end}") for pair in pairs for end in ("}", ',"'))
-
-    if matches_a_call(*_BUILT_IN[tool].split()):
-        return None
-    named = tuple(
-        component
-        for plugin in plugins
-        for component in plugin.components
-        if component.tool == tool and matches_a_call(*plugin.spellings_of(component))
-    )
-    # Bare words may be meant for the prompt that an agent is given.
-    return named if named or tool == "Skill" or re.search("subagent_type|:", input_match) else None
 
 
 def is_with_only(grader: Grader, mocks: Sequence[MockServer]) -> bool:
@@ -70,17 +46,41 @@ def known_verdict(grader: Grader, plugins: tuple[Plugin, ...], mocks: Sequence[M
     """Whether it passes without the plugin. None if that depends on what the agent does."""
     if isinstance(grader, ToolUsedGrader):
         any_skill = grader.tool == "Skill" and grader.arm != "both"
-        if any_skill or _is_the_plugins(grader.tool, grader.input_match, plugins):
+        if any_skill or _needs_the_plugin(grader.tool, grader.input_match, plugins):
             return grader.min == 0
     if isinstance(grader, ToolOrderGrader) and any(
-        _is_the_plugins(side.tool, side.input_match, plugins) for side in grader.sides()
+        _needs_the_plugin(side.tool, side.input_match, plugins) for side in grader.sides()
     ):
         return False
     return False if _reads_plugin_mocks(grader, mocks) else None
 
 
-def _is_the_plugins(tool: str, input_match: str | None, plugins: tuple[Plugin, ...]) -> bool:
+def _needs_the_plugin(tool: str, input_match: str | None, plugins: tuple[Plugin, ...]) -> bool:
     prefixes = (tool_prefix(plugin.name, server) for plugin in plugins for server in plugin.mcp_servers)
     if tool.startswith("mcp__"):
         return tool.startswith(tuple(prefixes))
-    return bool(plugin_parts_named(tool, input_match, plugins))
+    return bool(components_named(tool, input_match, plugins))
+
+
+@lru_cache(maxsize=4096)
+def components_named(tool: str, input_match: str | None, plugins: tuple[Plugin, ...]) -> tuple[Component, ...] | None:
+    """The components that a call of Skill or Agent must name to match. None if other calls could match too."""
+    if tool not in _NAME_KEYS or not input_match or _OTHER_KEYS.search(input_match):
+        return None
+    if (matches := quick_matcher(input_match)) is None:
+        return None
+
+    def matches_a_call(*names: str) -> bool:
+        pairs = (f'"{_NAME_KEYS[tool]}":{json.dumps(name, ensure_ascii=False)}' for name in names)
+        return any(matches(f"{{{pair}{end}") for pair in pairs for end in ("}", ',"'))
+
+    if matches_a_call(*_BUILT_IN[tool].split()):
+        return None
+    named = tuple(
+        component
+        for plugin in plugins
+        for component in plugin.components
+        if component.tool == tool and matches_a_call(*plugin.spellings_of(component))
+    )
+    # A pattern that names no agent may be meant for the prompt in the call.
+    return named if named or tool == "Skill" or re.search("subagent_type|:", input_match) else None
