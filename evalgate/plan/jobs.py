@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from evalgate import __version__
 from evalgate.config import PlanSettings
-from evalgate.digests import digest
+from evalgate.digests import digest, file_digest
 from evalgate.drivers.base import Driver
 from evalgate.drivers.registry import driver_for
 from evalgate.graders.registry import calls_a_judge
@@ -153,17 +153,10 @@ class Planner:
         scaffold = {case.dir: self._files.folder(case.path)} if case.scaffold_script else {}
         named = {"script": case.scaffold_script, "history": case.history_file}
         single_files = FileSet({name: path for name, path in named.items() if path})
-        folders = [path for server in case.mocks for each in server.folders for path in (each, replay_folder(each))]
-        mock_files = list(map(self._files.mock_folder, folders))
+        mock_files = [files for server in case.mocks for files in self._mock_files(server)]
         inputs = {_input_name(case, index): self._files.folder(path) for index, path in enumerate(case.add_dirs)}
         own = [
-            case.prompt,
-            case.append_system_prompt,
-            case.max_turns,
-            case.timeout_seconds,
-            case.env,
-            case.allowed_tools,
-            case.disallowed_tools,
+            *_execution(case),
             single_files.digest,
             {name: files.digest for name, files in inputs.items()},
             [_mock_definitions(server) for server in case.mocks],
@@ -172,17 +165,42 @@ class Planner:
         skipped = self._settings.free_only and all(map(calls_a_judge, case.graders))
         read_late = (single_files, *inputs.values(), *mock_files)
         env, inputs_digest = {**self._variables, **case.env}, digest(own)
-        fingerprint, judging = self._fingerprint(case, inputs_digest), self._judging(case)
+        fingerprint, judging = self._fingerprint(case), self._judging(case)
         return CasePlan(case, grants, env, scaffold, inputs, read_late, inputs_digest, skipped, fingerprint, judging)
 
-    def _fingerprint(self, case: Case, inputs_digest: str) -> str:
+    def _mock_files(self, server: MockServer) -> list[FileSet]:
+        return [self._files.mock_folder(path) for folder in server.folders for path in (folder, replay_folder(folder))]
+
+    def _fingerprint(self, case: Case) -> str:
+        """Bases and trend histories hold it, so unlike a key it must stay the same from one release to the next."""
+        folder = self._files.folder
+        mocks = [(server.registered_name, self._mock_files(server)) for server in case.mocks]
+        inputs = [
+            *_execution(case),
+            [path and file_digest(path) for path in (case.scaffold_script, case.history_file)],
+            {_input_name(case, index): folder(path).content_digest for index, path in enumerate(case.add_dirs)},
+            [digest(name, [files.content_digest for files in layers]) for name, layers in mocks],
+        ]
         graders = [(grader.name, grader.type, grader.weight, grader.config()) for grader in case.graders]
         reads_own_files = case.scaffold_script or any(grader.type in ("command", "baseline") for grader in case.graders)
-        return digest(inputs_digest, graders, reads_own_files and self._files.folder(case.path).digest)[:16]
+        return digest(digest(inputs), graders, reads_own_files and folder(case.path).content_digest)[:16]
 
     def _judging(self, case: Case) -> str | None:
         paid = [grader.config() for grader in case.graders if calls_a_judge(grader) and not self._settings.free_only]
         return digest(self._settings.judge_model, paid) if paid else None
+
+
+def _execution(case: Case) -> list[object]:
+    """Part of the fingerprint, so a new field may be added only for the cases that set it."""
+    return [
+        case.prompt,
+        case.append_system_prompt,
+        case.max_turns,
+        case.timeout_seconds,
+        case.env,
+        case.allowed_tools,
+        case.disallowed_tools,
+    ]
 
 
 def _mock_definitions(server: MockServer) -> object:

@@ -1,9 +1,10 @@
 """The files that go into runs, each set listed and digested once."""
 
 import os
+import posixpath
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -38,6 +39,26 @@ class FileSet:
     @cached_property
     def digest(self) -> str:
         return digest(self.identities)
+
+    @cached_property
+    def content_digest(self) -> str:
+        """Of the files alone, with links followed. Fingerprints are made of it, so its form must not change."""
+        identities = {name: self.identities[source] for name, source in self._files_at("", "", ())}
+        return digest([(name, *found) for name, found in sorted(identities.items()) if isinstance(found, tuple)])
+
+    def _files_at(self, source: str, shown_as: str, trail: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+        """Each file at or below `source`: its name with `shown_as` in the place of `source`, and its own name."""
+        is_folder = isinstance(self.files.get(source, Folder()), Folder)
+        prefix = f"{source}/" if source else ""
+        for name in [name for name in self.files if name.startswith(prefix)] if is_folder else [source]:
+            item, shown = self.files[name], shown_as + name.removeprefix(source)
+            if not isinstance(item, Link):
+                yield shown, name
+            elif name not in trail:
+                target = posixpath.normpath(posixpath.join(posixpath.dirname(name), item.target))
+                # A link to a folder that holds it would lead on for ever.
+                if not name.startswith(f"{target}/"):
+                    yield from self._files_at(target, shown, (*trail, name))
 
     @cached_property
     def size(self) -> int:
