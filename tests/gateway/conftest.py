@@ -21,7 +21,7 @@ from tests.support import API_KEY
 
 @pytest.fixture
 def through_gateway(api, tmp_path):
-    """Runs `scenario(door)` with a real gateway between it and the scripted API."""
+    """Runs `scenario(gateway)` with a real gateway between it and the scripted API."""
 
     async def main(scenario, cap, outage_seconds):
         environ = {"ANTHROPIC_API_KEY": API_KEY, "ANTHROPIC_BASE_URL": api.url}

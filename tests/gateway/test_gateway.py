@@ -11,8 +11,8 @@ from tests.support import API_KEY
 
 
 def post_one(through_gateway, path, body, **options):
-    async def scenario(door):
-        async with door.connect(**options) as (_, client), client.post(path, json=body) as response:
+    async def scenario(gateway):
+        async with gateway.connect(**options) as (_, client), client.post(path, json=body) as response:
             return response.status, await response.text()
 
     return through_gateway(scenario)
@@ -55,11 +55,11 @@ def test_a_granted_search_and_both_kinds_of_cache_write_are_priced(through_gatew
     ]
     body = message(system=system, tools=[{"type": "web_search_20250305", "name": "web_search"}])
 
-    async def scenario(door):
-        async with door.connect(server_tools=("web_search_",)) as (_, client):
+    async def scenario(gateway):
+        async with gateway.connect(server_tools=("web_search_",)) as (_, client):
             for stream in (True, False):
                 await (await client.post("v1/messages", json=body | {"stream": stream})).read()
-        return door.budget.spent
+        return gateway.budget.spent
 
     assert through_gateway(scenario) == pytest.approx(api.bill)
     first, second = (request.usage for request in api.requests)
@@ -67,10 +67,10 @@ def test_a_granted_search_and_both_kinds_of_cache_write_are_priced(through_gatew
 
 
 def test_a_token_dies_with_its_session(through_gateway):
-    async def scenario(door):
-        async with door.connect() as (dead, _):
+    async def scenario(gateway):
+        async with gateway.connect() as (dead, _):
             pass
-        async with door.connect() as (_, client):
+        async with gateway.connect() as (_, client):
             return (await client.post(f"/{dead.token}/v1/messages", json=message())).status
 
     assert through_gateway(scenario) == 401
@@ -79,14 +79,14 @@ def test_a_token_dies_with_its_session(through_gateway):
 def test_a_stream_is_charged_when_it_is_cut(through_gateway, api):
     api.script = lambda request: Reply("Z" * 1600, stall=600, stall_after_tokens=200)
 
-    async def scenario(door):
-        async with door.connect() as (session, client):
+    async def scenario(gateway):
+        async with gateway.connect() as (session, client):
             asking = asyncio.ensure_future(client.post("v1/messages", json=message()))
             while not (session.clock.elapsed and api.requests[0].usage.output_tokens >= 200):
                 await asyncio.sleep(0.01)
             await asyncio.sleep(0.3)
             asking.cancel()
-        return door.budget.spent
+        return gateway.budget.spent
 
     assert through_gateway(scenario) == pytest.approx(api.bill, rel=0.1)
 
@@ -109,8 +109,8 @@ def test_a_crowded_provider_gets_fewer_requests_until_it_recovers(through_gatewa
         replies = await asyncio.gather(*(client.post("v1/messages", json=message(f"{label}{n}")) for n in range(40)))
         return [await reply.text() for reply in replies]
 
-    async def scenario(door):
-        async with door.connect() as (_, client):
+    async def scenario(gateway):
+        async with gateway.connect() as (_, client):
             assert all("message_stop" in text for text in await burst(client, "a"))
             refused = sum(request.status == 529 for request in api.requests)
             api.script = lambda request: Reply("ok", stall=0.3)
@@ -128,8 +128,8 @@ def test_a_spent_rate_limit_holds_requests_back(through_gateway, api):
     headers = {"anthropic-ratelimit-tokens-remaining": "0", "anthropic-ratelimit-tokens-reset": "2999-01-01T00:00:00Z"}
     api.script = lambda request: Reply("ok", headers=headers)
 
-    async def scenario(door):
-        async with door.connect() as (_, client):
+    async def scenario(gateway):
+        async with gateway.connect() as (_, client):
             await (await client.post("v1/messages", json=message("first"))).read()
             with pytest.raises(TimeoutError):
                 await client.post("v1/messages", json=message("second"), timeout=aiohttp.ClientTimeout(0.5))
@@ -152,17 +152,17 @@ def test_the_cap_holds_whatever_is_asked_answered_or_cut(through_gateway, api, s
         body = message("x" * chance.choice([10, 5000, 90_000]), model="claude-opus-5-6", max_tokens=128_000)
         await (await client.post("v1/messages", json=body)).read()
 
-    async def run_away(door):
+    async def run_away(gateway):
         while True:
-            async with door.connect() as (session, client):
+            async with gateway.connect() as (session, client):
                 asking = asyncio.gather(ask(client), ask(client), return_exceptions=True)
                 await asyncio.wait([asking, session.failure], return_when=asyncio.FIRST_COMPLETED)
-            door.budget.close(session.account, typical=False)
+            gateway.budget.close(session.account, typical=False)
             if session.failure.done() and not isinstance(session.failure.result(), RetryRun):
                 return session.failure.result().reason
 
-    async def scenario(door):
-        return await asyncio.gather(*(run_away(door) for _ in range(runs)))
+    async def scenario(gateway):
+        return await asyncio.gather(*(run_away(gateway) for _ in range(runs)))
 
     assert set(through_gateway(scenario, cap=cap)) == {"cost_ceiling"}
     assert 0 < api.bill <= cap + max(0.05 * cap, 0.05)

@@ -106,7 +106,11 @@ def test_a_provider_that_serves_nobody_is_an_outage_in_about_the_time_allowed(fa
     async def suite():
         asking = [asyncio.ensure_future(rig.ask()) for _ in range(10)]
         done, _ = await asyncio.wait(asking, return_when=asyncio.FIRST_COMPLETED)
-        return done.pop().exception(), now()
+        error, seconds = done.pop().exception(), now()
+        for task in asking:
+            task.cancel()
+        await asyncio.gather(*asking, return_exceptions=True)
+        return error, seconds
 
     error, seconds = run_in_virtual_time(suite())
     assert isinstance(error, Outage) and 570 < seconds < 1000
