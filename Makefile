@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: demo test check benchmark lock
+.PHONY: demo test test-fast check benchmark lock
 
 demo: .venv/installed
 	$(BIN)/evalgate demo
 
 test: .venv/installed
 	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
+
+test-fast: .venv/installed
+	$(BIN)/pytest --fast -n 2 --dist worksteal $(ARGS)
 
 check: .venv/installed
 	$(BIN)/ruff check .
