@@ -27,9 +27,11 @@ SLOW_TESTS = (
     "suite/test_components.py::test_claude_code",
     "suite/test_plugins.py::test_claude_code",
     # These only take long.
+    "authoring/test_assertions.py::test_a_translated_regex",
     "providers/test_logins.py",
     "suite/test_properties.py",
     "test_tiers.py",
+    "verdict/test_noise.py",
 )
 
 _PROGRAMS = re.compile(r"docker|podman|act|chrom(e|ium).*|evalgate")

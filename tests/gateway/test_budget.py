@@ -57,7 +57,7 @@ def test_the_last_request_is_shortened_and_the_next_refused():
 
 def test_what_a_cut_stream_may_have_cost_is_not_spent_again():
     budget = Budget(1)
-    budget.charge(budget.open(0, 10), 0.1, doubtful=0.9)
+    budget.charge(budget.open(0, 10), 0.1, unconfirmed=0.9)
     assert isinstance(at_once(budget, 1)[0], Unscored)
     assert budget.spent == 0.1
 
@@ -115,7 +115,7 @@ async def random_suite(budget, chance):
                 seen = bill
             finally:
                 bills.append(bill)
-                budget.charge(account, seen, doubtful=bill - seen)
+                budget.charge(account, seen, unconfirmed=bill - seen)
 
     accounts = [budget.open(order, 6) for order in range(chance.randint(1, 6)) for _ in range(chance.randint(1, 4))]
     return sum(await asyncio.gather(*map(run, accounts))), sum(bills)
