@@ -27,7 +27,8 @@ class Spec(BaseModel):
     """A mapping in a suite's files. Its fields are the keys that authors write, and no other key is allowed."""
 
     # Docstrings are written for programmers, so they stay out of the published schemas.
-    model_config = ConfigDict(extra="forbid", frozen=True, json_schema_extra=_without_docstring)
+    # Validators are built on first use, so a type of grader costs little to the suites that do not use it.
+    model_config = ConfigDict(extra="forbid", frozen=True, json_schema_extra=_without_docstring, defer_build=True)
 
 
 class GraderSpec(Spec):

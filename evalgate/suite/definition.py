@@ -77,10 +77,8 @@ class CaseYaml(Identity):
 class CaseSchema(CaseYaml):
     """A case of an eval suite: case.yaml."""
 
-    # Only `evalgate schema` uses this model, so it is built on demand. The docstring is the schema's description.
-    model_config = ConfigDict(
-        title="case.yaml", json_schema_extra={"required": ["schema_version", "name"]}, defer_build=True
-    )
+    # This docstring is the published schema's description.
+    model_config = ConfigDict(title="case.yaml", json_schema_extra={"required": ["schema_version", "name"]})
 
     graders: list[Grader] = Field(default=[], description="Those in graders/*.md come after these.")
 
