@@ -12,7 +12,11 @@ FAULT_WORDS = {
     "hook_not_started": ("hook", "could not start"),
     "hook_crashed": ("hook", "crashed"),
     "hook_timed_out": ("hook", "timed out"),
+    "hook_lacks_program": ("hook", "went on without a missing program"),
+    "hook_blocked_prompt": ("hook", "blocked the prompt"),
+    "skill_not_loaded": ("skill", "did not load"),
     "server_not_started": ("MCP server", "did not start"),
+    "server_crashed": ("MCP server", "crashed"),
 }
 
 

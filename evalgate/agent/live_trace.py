@@ -18,7 +18,7 @@ class LiveTrace:
         self._awaiting_answer: asyncio.Future[None] | None = None
         self.is_too_large = False
         self.timer_fired_while_starved = False
-        self.failed_hooks: list[Event] = []
+        self.hook_errors: list[Event] = []
         self.servers: list[Event] = []
         self._is_starved = is_starved
         self._kept = bytearray()
@@ -27,10 +27,10 @@ class LiveTrace:
         self._background_tasks: list[Event] = []
 
     @property
-    def has_only_commands_left(self) -> bool:
-        """The agent has answered, and Claude Code waits for nothing but background commands, such as a server."""
+    def commands_left(self) -> int:
+        """How many background commands there are, if the agent has answered and Claude Code waits for nothing else."""
         kinds = {task.get("task_type") for task in self._background_tasks}
-        return self._has_answered and kinds == {"local_bash"}
+        return len(self._background_tasks) if self._has_answered and kinds == {"local_bash"} else 0
 
     def feed(self, data: bytes) -> None:
         if len(self._kept) + len(self._unfinished) >= LARGEST_TRACE:
@@ -76,7 +76,7 @@ class LiveTrace:
             self._has_answered, self.servers = False, event.get("mcp_servers") or []
         elif kind == "background_tasks_changed":
             self._background_tasks = event.get("tasks") or []
-        elif kind == "hook_response" and event.get("outcome") != "success" and not cut_off:
-            self.failed_hooks.append(event)
+        elif kind == "hook_response" and (event.get("outcome") != "success" or event.get("stderr")) and not cut_off:
+            self.hook_errors.append(event)
         is_hook_event = kind in ("hook_started", "hook_progress", "hook_response")
         return not is_hook_event or event.get("hook_event") in _HOOKS_IN_THE_TRACE

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from evalgate.agent import command
 from evalgate.agent.live_trace import LiveTrace
-from evalgate.agent.plugin_faults import hook_faults, server_faults
+from evalgate.agent.plugin_faults import hook_faults, server_faults, skill_faults
 from evalgate.digests import digest
 from evalgate.engine import ending
 from evalgate.engine.judge import RunJudge
@@ -33,7 +33,7 @@ from evalgate.suite.model import MockServer
 from evalgate.text import timestamp
 
 _CHECK_SECONDS = 0.25
-# After the answer, background commands that stay idle for this long are servers or watchers, and would never end.
+# After the answer, a server that stays idle for this long is no part of a test that is still running.
 _IDLE_SECONDS = 10
 _SECONDS_FOR_LAST_HOOKS = 5
 
@@ -91,9 +91,12 @@ class RunAttempt:
                 if self._session.turns.played and any(".git" in name.split("/") for name in before):
                     keep_commit_time(job, services, commit_time)
             trace = Trace(output.take_text())
-            if not self._stop and ending.mentions_a_kill(trace, finished):
-                ending.check_memory(await box.usage(), services.machine)
-            facts = self._facts(started_at, trace, finished, await self._plugin_faults(box, output, finished))
+            ending.check_limits(
+                await box.usage(),
+                services.machine,
+                lambda: not self._stop and ending.trace_mentions_a_kill(trace, finished),
+            )
+            facts = self._facts(started_at, trace, finished, await self._plugin_faults(box, output, trace, finished))
             try:
                 workspace = await collect(box, before, services.secrets)
             except TooLarge as error:
@@ -120,7 +123,7 @@ class RunAttempt:
             while not (claude.done() or self._stop):
                 await asyncio.wait(events, timeout=_CHECK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
                 await self._raise_if_broken(timing, output)
-                self._stop = None if claude.done() else self._reason_to_stop(output, stopwatch)
+                self._stop = None if claude.done() else await self._reason_to_stop(box, output, stopwatch)
             if self._stop == "answered":
                 box.terminate()
                 await asyncio.wait([claude], timeout=_SECONDS_FOR_LAST_HOOKS)
@@ -154,7 +157,7 @@ class RunAttempt:
             await session.finish_streams()
             raise session.failure.result()
 
-    def _reason_to_stop(self, output: LiveTrace, stopwatch: Stopwatch) -> ending.Stop | None:
+    async def _reason_to_stop(self, box: Box, output: LiveTrace, stopwatch: Stopwatch) -> ending.Stop | None:
         clock = self._session.clock
         if self._mocks.aborted:
             return "aborted"
@@ -162,15 +165,18 @@ class RunAttempt:
             return "decided"
         if output.is_too_large:
             return "output"
-        if output.has_only_commands_left and (stopwatch.idle_seconds >= _IDLE_SECONDS or clock.is_up):
+        commands = output.commands_left
+        if clock.is_up:
             # Commands that were still at work when the time ran out might have changed the answer.
-            return "answered" if stopwatch.idle_seconds >= 1 else "timeout"
-        return "timeout" if clock.is_up else None
+            return "answered" if commands and stopwatch.idle_seconds >= 1 else "timeout"
+        # Any other idle command may be sleeping or polling, and wake the agent when it ends.
+        only_servers = commands and stopwatch.idle_seconds >= _IDLE_SECONDS and await box.count_servers() >= commands
+        return "answered" if only_servers else None
 
-    async def _plugin_faults(self, box: Box, output: LiveTrace, finished: Finished) -> list[PluginFault]:
+    async def _plugin_faults(self, box: Box, output: LiveTrace, trace: Trace, finished: Finished) -> list[PluginFault]:
         contained = self._services.sandbox.contained
-        faults = hook_faults(output.failed_hooks, finished.output, box.layout.plugins, contained=contained)
-        return faults + await server_faults(box, output.servers)
+        faults = hook_faults(output.hook_errors, finished.output, box.layout.plugins, contained=contained)
+        return [*faults, *skill_faults(trace), *await server_faults(box, output.servers, trace)]
 
     async def _answer_mock(self, server: str, message: Json) -> Json | None:
         with self._session.clock.paused():

@@ -27,7 +27,7 @@ T = TypeVar("T")
 # "decided" for one whose driver has seen enough.
 Stop = Literal["timeout", "aborted", "output", "answered", "decided"]
 
-KILLED = 137
+_KILLED_CODE = 137
 _ATTEMPTS = 4
 # Claude Code reports these as API errors, though the model did answer.
 _MODELS_OWN_STOPS = ("refusal", "max_tokens", "model_context_window_exceeded")
@@ -37,7 +37,7 @@ _TIMEOUT = re.compile(
     r"|deadline exceeded|did not complete within",
     re.IGNORECASE,
 )
-_KILLED = re.compile(r"\bKilled\b|SIGKILL|signal:? 9\b|[Ee]xit code 137")
+_KILLED = re.compile(r"\bkilled\b|SIGKILL|signal:? 9\b|exit code 137", re.IGNORECASE)
 
 _log = logging.getLogger(__name__)
 
@@ -92,10 +92,9 @@ def _reported_error(result: Event, session: Session) -> str:
 
 
 def _model_answered(trace: Trace, session: Session) -> bool:
-    """Claude Code writes messages of its own in the model's place, and none for a refusal without text."""
+    """The trace alone cannot tell: it shows a forked skill's answer as Claude Code's own, and omits a bare refusal."""
     replies = (event for event, _ in trace.blocks() if event.get("type") == "assistant")
-    refused = any(turn.stop_reason == "refusal" for turn in session.turns.played.values())
-    return refused or any(event["message"].get("model") != "<synthetic>" for event in replies)
+    return session.agent_got_a_reply or any(event["message"].get("model") != "<synthetic>" for event in replies)
 
 
 def _hook_blocked_prompt(trace: Trace) -> bool:
@@ -138,19 +137,25 @@ def starved_timer() -> RetryRun:
     return RetryRun(message, "machine_overloaded", alone=True)
 
 
-def mentions_a_kill(trace: Trace, finished: Finished) -> bool:
-    hooks = any(event.get("exit_code") == KILLED for event in trace.events)
+def trace_mentions_a_kill(trace: Trace, finished: Finished) -> bool:
+    hooks = any(event.get("exit_code") == _KILLED_CODE for event in trace.events)
     results = (str(block.get("content")) for event in trace.events for block in _tool_results(event))
-    return finished.code == KILLED or hooks or any(map(_KILLED.search, results))
+    return finished.code == _KILLED_CODE or hooks or any(map(_KILLED.search, results))
 
 
-def check_memory(usage: Usage, machine: Machine) -> None:
-    """For a sandbox in which something was killed. Raises RetryRun if the kernel did it."""
-    if usage.oom_kills:
+def mentions_a_kill(finished: Finished) -> bool:
+    return finished.code == _KILLED_CODE or bool(finished.code and _KILLED.search(finished.output))
+
+
+def check_limits(usage: Usage, machine: Machine, saw_a_kill: Callable[[], bool]) -> None:
+    """Raises RetryRun if the kernel killed or refused one of the sandbox's processes."""
+    # The machine's count includes other programs, so it needs a sign that the victim was this run's.
+    if "memory" in usage.limits_hit or (usage.oom_kills and saw_a_kill()):
         machine.ran_out_of_memory()
-        raise RetryRun(
-            "a process was killed because its sandbox or the machine ran out of memory", "machine_overloaded"
-        )
+        message = "a process was killed because its sandbox or the machine ran out of memory, in which files count too"
+        raise RetryRun(message, "machine_overloaded")
+    if "processes" in usage.limits_hit:
+        raise RetryRun("it needed more processes and threads than a container may have", "sandbox_error")
 
 
 def _tool_results(event: Event) -> list[Event]:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 
-from evalgate.engine.ending import KILLED, check_memory, mentions_a_timeout, starved_timer
+from evalgate.engine.ending import check_limits, mentions_a_kill, mentions_a_timeout, starved_timer
 from evalgate.engine.scheduler import Place
 from evalgate.errors import RetryRun
 from evalgate.gateway.session import RunClock
@@ -86,18 +86,15 @@ async def run_timed(
     running, timing = asyncio.create_task(box.run(argv, env=env, alone=False)), asyncio.create_task(stopwatch.run())
     try:
         await until_any(running, timing)
-        if timing.done():
+        if timed_out := timing.done():
             timing.result()
             box.interrupt()
-            return None, (await running).output
+        finished = await running
     finally:
         running.cancel()
         timing.cancel()
         await asyncio.gather(running, timing, return_exceptions=True)
-    finished = running.result()
-    if finished.code:
-        if stopwatch.is_starved and mentions_a_timeout(finished.output):
-            raise starved_timer()
-        if finished.code == KILLED or "Killed" in finished.output:
-            check_memory(await box.usage(), place.machine)
-    return finished.code, finished.output
+    check_limits(await box.usage(), place.machine, lambda: not timed_out and mentions_a_kill(finished))
+    if finished.code and not timed_out and stopwatch.is_starved and mentions_a_timeout(finished.output):
+        raise starved_timer()
+    return None if timed_out else finished.code, finished.output

@@ -149,6 +149,7 @@ class Gateway:
             await asyncio.Future()
         if session.processors and session.runs_code and call.is_agents_turn:
             await session.processors.wait_for_processor()
+        session.agent_got_a_reply |= call.is_agents_turn
         return web.Response(body=turn.reply, headers={"content-type": turn.content_type})
 
     async def _turn(self, call: Call) -> Turn:

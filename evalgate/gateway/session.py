@@ -143,6 +143,7 @@ class Session:
     # The provider said that the conversation has grown too long, which is the agent's doing.
     outgrew_context: bool = False
     was_decided: bool = False
+    agent_got_a_reply: bool = False
     # For how long each caller has been failing. Kept here, since a client that tires of waiting sends a new request.
     failing_seconds: dict[Caller, float] = field(default_factory=dict)
     _streams: set[asyncio.Future[None]] = field(default_factory=set)

@@ -85,14 +85,23 @@ class CreatedFile(Part):
 
 
 class PluginFault(Part):
-    """A hook or an MCP server of the plugin that did not work in a run."""
+    """A hook, a skill or an MCP server of the plugin that did not work in a run."""
 
     # "hook_not_started" means that its program is missing or cannot be executed.
-    kind: Literal["hook_not_started", "hook_crashed", "hook_timed_out", "server_not_started"]
-    # A hook's event and matcher, such as "PreToolUse:Bash", or a server's name.
+    kind: Literal[
+        "hook_not_started",
+        "hook_crashed",
+        "hook_timed_out",
+        "hook_lacks_program",
+        "hook_blocked_prompt",
+        "skill_not_loaded",
+        "server_not_started",
+        "server_crashed",
+    ]
+    # A hook's event and matcher, such as "PreToolUse:Bash", or a skill's or server's name.
     name: str
     exit_code: int | None = None
-    # The end of its error output.
+    # The start and the end of its error output.
     stderr: str = ""
     fix: str | None = None
 

@@ -14,7 +14,7 @@ from evalgate.errors import Unscored
 from evalgate.ports import Port
 from evalgate.sandbox.archive import Archive
 from evalgate.sandbox.channel import Channel, Pipe, Stream
-from evalgate.sandbox.guest import CHUNK, EXIT, KILL, READY, RUN, STDERR, STDOUT, TERMINATE, USAGE
+from evalgate.sandbox.guest import CHUNK, EXIT, KILL, READY, RUN, SERVERS, STDERR, STDOUT, TERMINATE, USAGE
 from evalgate.text import one_line
 
 _KEPT_OUTPUT = 16_000
@@ -72,6 +72,8 @@ class Usage:
     runnable: int
     # Processes of the whole machine that the kernel has killed for their memory since the sandbox started.
     oom_kills: int
+    # Of a container's own limits, "memory" and "processes", those that have killed or refused a process.
+    limits_hit: Sequence[str] = ()
 
 
 class Box:
@@ -137,7 +139,12 @@ class Box:
     async def usage(self) -> Usage:
         self._channel.send(USAGE)
         fields = json.loads(await self._answer(USAGE, _PATIENCE_SECONDS))
-        return Usage(fields["cpu_seconds"], fields["runnable"], fields["oom_kills"] - self._earlier_oom_kills)
+        return Usage(**fields | {"oom_kills": fields["oom_kills"] - self._earlier_oom_kills})
+
+    async def count_servers(self) -> int:
+        """The programs that listen on a port. Only Linux shows them."""
+        self._channel.send(SERVERS)
+        return int(await self._answer(SERVERS, _PATIENCE_SECONDS))
 
     def terminate(self) -> None:
         """Asks the running command to end, with SIGTERM."""

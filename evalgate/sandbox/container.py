@@ -109,9 +109,10 @@ class ContainerSandbox(Sandbox):
         except UserError as error:
             # A run would be scored 0 for that, though an image or a download is no part of the plugin.
             raise SandboxFailed(str(error)) from error
-        writable = f"exec,nosuid,nodev,mode=1777,size={self._memory // 2}"
+        writable = f"exec,nosuid,nodev,mode=1777,size={2 * self._memory}"
         host = {
-            # Memory is all that a run can write to, so its one limit holds for files too.
+            # Memory is all that a run can write to, so its limit holds for files too. It is met before their own,
+            # because the kernel counts a kill for memory, and keeps no record of a write that it refused.
             "tmpfs": {str(_ROOT): writable, "/tmp": writable},
             "mem_limit": self._memory,
             "memswap_limit": self._memory,

@@ -5,7 +5,7 @@ import base64
 import ipaddress
 import socket
 from collections.abc import AsyncIterator, Collection, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from fnmatch import fnmatchcase
 
 import h11
@@ -118,7 +118,7 @@ class Egress:
             stack.callback(server.writer.close)
             if is_tunnel:
                 if proxy:
-                    await self._open_tunnel(server, target, headers)
+                    await self._open_tunnel(server, target, headers, by_wildcard)
                 await client.receive()
                 await client.send(h11.Response(status_code=200, headers=[], reason="Connection established"))
                 await together([client.tunnel_to(server), server.tunnel_to(client)])
@@ -126,31 +126,46 @@ class Egress:
                 headers += [item for item in request.headers.raw_items() if item[0].lower() not in _FOR_THE_PROXY]
                 path = target if proxy else url.raw_path_qs
                 await server.send(h11.Request(method=request.method, target=path, headers=headers))
-                await together([client.pass_message_to(server), self._pass_response(server, client, bool(proxy))])
+                await together([client.pass_message_to(server), self._pass_response(server, client, url, proxy)])
 
-    async def _pass_response(self, server: _Peer, client: _Peer, through_proxy: bool) -> None:
+    async def _pass_response(self, server: _Peer, client: _Peer, url: URL, proxy: URL | None) -> None:
         while isinstance(head := await server.receive(), h11.InformationalResponse):
             await client.send(head)
         if not isinstance(head, h11.Response):
             raise ConnectionError("the host hung up")
-        if through_proxy and head.status_code == 407:
-            raise self._refused_by_proxy(407, "a granted host")
+        if proxy and (head.status_code == 407 or (head.status_code == 403 and await self._forbids(proxy, url))):
+            raise self._refused_by_proxy(head.status_code, str(url.raw_host))
         # The host may speak HTTP/1.0, which h11 reads but does not write.
         await client.send(h11.Response(status_code=head.status_code, headers=head.headers, reason=head.reason))
         await server.pass_message_to(client)
 
-    async def _open_tunnel(self, proxy: _Peer, target: str, headers: Headers) -> None:
+    async def _forbids(self, proxy: URL, url: URL) -> bool:
+        """A 403 may be the host's own, but not one to CONNECT. Proxies allow that for port 443 alone."""
+        if not url.is_default_port():
+            return False
+        server, target = await self._connect_proxy(proxy), f"{url.host_subcomponent}:443"
+        with closing(server.writer):
+            return await self._ask_for_tunnel(server, target, [(b"host", target.encode()), *_login(proxy)]) == 403
+
+    async def _open_tunnel(self, proxy: _Peer, target: str, headers: Headers, by_wildcard: bool) -> None:
+        status = await self._ask_for_tunnel(proxy, target, headers)
+        if status in (403, 407):
+            raise self._refused_by_proxy(status, target)
+        if status // 100 != 2:
+            message = f"the proxy could not reach {target} (HTTP {status})"
+            # Under a wildcard, the agent may have made the name up.
+            if not by_wildcard:
+                self._fault = self._fault or RetryRun(message, "sandbox_error")
+            raise ConnectionError(message)
+
+    async def _ask_for_tunnel(self, proxy: _Peer, target: str, headers: Headers) -> int:
         try:
             await proxy.send(h11.Request(method="CONNECT", target=target, headers=headers))
             await proxy.send(h11.EndOfMessage())
             answer = await asyncio.wait_for(proxy.receive(), 2 * _CONNECT_SECONDS)
         except (OSError, h11.ProtocolError) as error:
             raise self._proxy_is_down(error) from error
-        status = answer.status_code if isinstance(answer, h11.Response) else 502
-        if status in (403, 407):
-            raise self._refused_by_proxy(status, target)
-        if status // 100 != 2:
-            raise ConnectionError(f"the proxy could not reach {target} (HTTP {status})")
+        return answer.status_code if isinstance(answer, h11.Response) else 502
 
     def _check_grant(self, host: str, port: int) -> bool:
         """Returns whether only a wildcard grants the host. Raises PermissionError if nothing does."""

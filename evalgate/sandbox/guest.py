@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 # A frame is its kind, its stream's number and its length, followed by that many bytes.
 FRAME = struct.Struct("!cII")
-# From evalgate. The guest answers USAGE with a frame of the same kind.
-RUN, KILL, TERMINATE, USAGE = b"R", b"K", b"T", b"U"
+# From evalgate. The guest answers USAGE and SERVERS with a frame of the same kind.
+RUN, KILL, TERMINATE, USAGE, SERVERS = b"R", b"K", b"T", b"U", b"S"
 # From the guest. OPEN names the port that a client has connected to.
 READY, STDOUT, STDERR, EXIT, OPEN = b"r", b"o", b"e", b"x", b"n"
 # Both ways, for a stream: a connection, or a command's input. Empty DATA ends one direction, and CLOSE ends both.
@@ -39,6 +39,8 @@ CHUNK = 65536
 WINDOW = 32
 PORTS = ("gateway", "proxy")
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
+# The state of a listening socket in /proc/net/tcp.
+_LISTEN = b"0A"
 
 Process = namedtuple("Process", "pid parent state cpu_seconds")
 
@@ -47,9 +49,9 @@ def spawn(work: Callable[..., object], *arguments: object) -> None:
     threading.Thread(target=work, args=arguments, daemon=True).start()
 
 
-def read_proc(path: str) -> bytes:
-    """Empty if the process has gone."""
-    with suppress(OSError), open(f"/proc/{path}", "rb", buffering=0) as file:  # noqa: PTH123
+def read_file(path: str) -> bytes:
+    """Empty if it is not there, as when its process has gone."""
+    with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
         return file.readall()
     return b""
 
@@ -61,7 +63,7 @@ def list_proc(path: str) -> list[str]:
 
 
 def stat_fields(path: str) -> list[bytes]:
-    return read_proc(f"{path}/stat").rpartition(b")")[2].split()
+    return read_file(f"/proc/{path}/stat").rpartition(b")")[2].split()
 
 
 def all_processes() -> Iterator[Process]:
@@ -89,7 +91,7 @@ def descendants() -> list[Process]:
     return found
 
 
-def usage() -> dict[str, float]:
+def usage() -> dict[str, object]:
     """The fields of `box.Usage`."""
     processes, own = descendants(), os.times()
     states = [process.state for process in processes]
@@ -100,11 +102,47 @@ def usage() -> dict[str, float]:
         "cpu_seconds": own.children_user + own.children_system + sum(process.cpu_seconds for process in processes),
         "runnable": states.count(b"R"),
         "oom_kills": oom_kills(),
+        "limits_hit": limits_hit(),
     }
 
 
 def oom_kills() -> int:
-    return int(read_proc("vmstat").partition(b"\noom_kill ")[2].partition(b"\n")[0] or 0)
+    return counter("/proc/vmstat", b"oom_kill")
+
+
+def limits_hit() -> list[str]:
+    """The limits of a container that have killed or refused a process, by the counters of either version of cgroups."""
+    counters = {
+        "memory": (b"oom_kill", "memory.events", "memory/memory.oom_control"),
+        "processes": (b"max", "pids.events", "pids/pids.events"),
+    }
+    return [
+        limit
+        for limit, (name, *files) in counters.items()
+        if os.getpid() == 1 and any(counter(f"/sys/fs/cgroup/{file}", name) for file in files)
+    ]
+
+
+def counter(path: str, name: bytes) -> int:
+    return int((b"\n" + read_file(path)).partition(b"\n%s " % name)[2].partition(b"\n")[0] or 0)
+
+
+def count_servers(command: int | None) -> int:
+    """Programs that the running command has started and that listen on a port. Their workers are not counted."""
+    servers = {p.pid: p.parent for p in descendants() if p.pid != command and listens(p.pid)}
+    return sum(parent not in servers for parent in servers.values())
+
+
+def listens(pid: int) -> bool:
+    rows = [row.split() for name in ("tcp", "tcp6") for row in read_file(f"/proc/{pid}/net/{name}").splitlines()]
+    listening = {b"socket:[%s]" % row[9] for row in rows if row[3] == _LISTEN}
+    # Claude Code's shell sandbox starts socat for its own proxy.
+    if read_file(f"/proc/{pid}/comm") != b"socat\n":
+        for number in list_proc(f"{pid}/fd"):
+            with suppress(OSError):
+                if os.readlink(f"/proc/{pid}/fd/{number}".encode()) in listening:  # noqa: PTH115
+                    return True
+    return False
 
 
 class Stream:
@@ -152,6 +190,8 @@ class Guest:
                 os.kill(self.running, signal.SIGTERM)
         elif kind == USAGE:
             self.send(USAGE, json.dumps(usage()).encode())
+        elif kind == SERVERS:
+            self.send(SERVERS, b"%d" % count_servers(self.running))
         elif stream := self.streams.get(number):
             if kind == ACK:
                 stream.window.release()

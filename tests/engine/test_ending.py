@@ -32,7 +32,12 @@ def lines(*events):
 
 def explain(*events, stop=None, code=0, rejection=None, outgrew_context=False):
     rejections = {"caller": rejection} if rejection else {}
-    session = SimpleNamespace(rejections=rejections, outgrew_context=outgrew_context, turns=SimpleNamespace(played={}))
+    session = SimpleNamespace(
+        rejections=rejections,
+        outgrew_context=outgrew_context,
+        turns=SimpleNamespace(played={}),
+        agent_got_a_reply=False,
+    )
     return ending.explain_ending(CASE, session, stop, Trace(lines(*events)), Finished(code, ""))
 
 
@@ -132,7 +137,7 @@ def test_graders_see_no_hook_events_that_the_peer_leaves_out():
     output = LiveTrace(lambda: False, ending.timer_fired)
     for byte in (lines(start, guard, REPLY) + '{"half').encode():
         output.feed(bytes([byte]))
-    assert (output.take_text(), output.failed_hooks) == (lines(start, REPLY) + '{"half', [guard])
+    assert (output.take_text(), output.hook_errors) == (lines(start, REPLY) + '{"half', [guard])
 
 
 IMPORT_FAILS = (
@@ -154,13 +159,28 @@ IMPORT_FAILS = (
         (1, "npm error code E403\nnpm error 403 Forbidden", "hook_not_started", "downloads"),
         (1, IMPORT_FAILS.format("/sandbox/home/cwd"), "hook_crashed", ""),
         (1, "KeyError: 'tool_input'", "hook_crashed", ""),
+        (2, "Using CPython 3.13\nerror: `/plugins/demo/.venv`: Read-only file system", "hook_not_started", "DATA"),
+        (1, "OSError: Read-only file system: '/plugins/demo/log'", "hook_crashed", "DATA"),
+        (1, "npm warn exec will be installed\nnpm error code E403", "hook_not_started", "downloads"),
+        (2, "usage: g.py [-h]\ng.py: error: unrecognized arguments: --typo", "hook_not_started", "Correct"),
+        (0, "/plugins/demo/g.sh: line 1: yq: command not found", "hook_lacks_program", "--dockerfile"),
+        (0, "/sandbox/home/cwd/build.sh: line 1: yq: command not found", None, ""),
+        (0, "Checked 3 files.", None, ""),
+        (2, 'File "/plugins/demo/lint.py", line 3\n  File "/sandbox/home/cwd/a.py"\nSyntaxError: bad', None, ""),
         (2, "Blocked: rm -rf is not allowed", None, ""),
         (2, "The tests fail:\n" + IMPORT_FAILS.format("/sandbox/home/cwd"), None, ""),
         (2, "Blocked: /sandbox/home/cwd/a.py has a SyntaxError. See /plugins/demo/rules.md", None, ""),
     ],
 )
 def test_a_hook_that_cannot_start_is_told_from_one_that_crashes_or_blocks(code, stderr, kind, fix):
-    events = [hook_response(outcome="error", exit_code=code, stderr=stderr)] * 3
+    events = [hook_response(outcome="error" if code else "success", exit_code=code, stderr=stderr)] * 3
     faults = hook_faults(events, "", [PurePosixPath("/plugins/demo")], contained=True)
     assert [fault.kind for fault in faults] == ([kind] if kind else [])
     assert all(fix in (fault.fix or "") and "/plugins/demo" not in fault.stderr for fault in faults)
+
+
+def test_two_hooks_of_one_event_are_both_named_with_both_ends_of_their_output():
+    outputs = ["first", "start" + "." * 5000 + "end"]
+    events = [hook_response(outcome="error", exit_code=1, stderr=output) for output in outputs]
+    first, second = (fault.stderr for fault in hook_faults(events, "", [], contained=True))
+    assert (first, second[:5], second[-3:], len(second) < 1100) == ("first", "start", "end", True)

@@ -171,7 +171,7 @@ def test_a_run_that_was_suspended_in_a_tool_call_is_tried_again(evalgate, api, t
 
 
 def test_a_server_left_in_the_background_ends_the_run_but_work_is_waited_for(evalgate, api, docker_engine):
-    commands = {"Do serves.": "python3 -m http.server", "Do builds.": "timeout 12 yes >/dev/null; echo built"}
+    commands = {"Do serves.": "python3 -m http.server", "Do builds.": "sleep 14; echo built"}
     notified = {"name": "notified", "type": "regex", "pattern": "^ok 2$"}
     evalgate.write(case("serves", allowed_tools=["Bash"]), case("builds", notified, allowed_tools=["Bash"]))
 
@@ -182,6 +182,7 @@ def test_a_server_left_in_the_background_ends_the_run_but_work_is_waited_for(eva
     api.script = script
     result = evalgate.run("--sandbox", "docker")
     assert [(run["score"], run["error"]) for run in result.runs] == [(1, None)] * 2
+    assert all(run["durationSeconds"] < case["timeoutSeconds"] for case in result.cases.values() for run in result.runs)
 
 
 def test_a_crash_does_not_pass_a_must_not_trigger_case(evalgate, tmp_path):

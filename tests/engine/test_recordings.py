@@ -119,7 +119,9 @@ def test_runs_with_network_grants_stay_out_of_a_public_cache(evalgate, api):
     evalgate.write(case("one", JUDGED))
     api.script = steps()
     assert evalgate.run("--cache-public", "--allow-hosts", "127.0.0.1:9").code == 0
-    assert list(evalgate.cache.glob("*/*")) == []
+    # All that is kept is that the plugin loads.
+    (entry,) = evalgate.cache.glob("*/*")
+    assert b'{"problems":[]}' in zstandard.decompress(entry.read_bytes())
 
 
 def edit_recordings(evalgate, field, change):

@@ -29,7 +29,8 @@ class Step:
 
 
 class FakeBox:
-    def __init__(self, *steps, finished=None, oom_kills=0):
+    def __init__(self, *steps, finished=None, oom_kills=0, limits_hit=()):
+        self.limits_hit = limits_hit
         self.steps, self.finished, self.oom_kills = steps, finished or Finished(0, ""), oom_kills
         self.step, self.since, self.cpu_seconds = Step(0), 0, 0
 
@@ -47,7 +48,7 @@ class FakeBox:
         return self.cpu_seconds + (now() - self.since) * min(self.step.threads, PROCESSORS) * self.step.share
 
     async def usage(self):
-        return Usage(self._used(), self.step.threads, self.oom_kills)
+        return Usage(self._used(), self.step.threads, self.oom_kills, self.limits_hit)
 
     def interrupt(self):
         self.work.cancel()
@@ -128,6 +129,14 @@ def test_a_kill_is_the_commands_own_unless_memory_ran_out():
     assert timed(FakeBox(Step(1), finished=Finished(137, "")), limit=60)[0] == 137
     with pytest.raises(RetryRun, match="memory"):
         timed(FakeBox(Step(1), finished=Finished(137, ""), oom_kills=1), limit=60)
+
+
+@pytest.mark.parametrize("limit", ["memory", "processes"])
+@pytest.mark.parametrize("seconds", [1, 1000])
+def test_a_limit_of_the_container_is_seen_whatever_the_command_says(limit, seconds):
+    assert timed(FakeBox(Step(1), finished=Finished(1, "worker crashed"), oom_kills=1), limit=60)[0] == 1
+    with pytest.raises(RetryRun, match=limit):
+        timed(FakeBox(Step(seconds), finished=Finished(1, "worker crashed"), limits_hit=[limit]), limit=60)
 
 
 def test_the_times_of_parallel_subagents_do_not_add_up_and_a_broken_reply_leaves_none():

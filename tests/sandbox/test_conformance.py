@@ -97,11 +97,13 @@ def test_a_container_has_no_privileges_and_limits_on_all_it_can_fill(docker_engi
         )
         writable = await shell(box, "find / -xdev -writable ! -type l ! -fstype tmpfs ! -path /proc 2>/dev/null")
         assert writable.output == ""
-        assert "No space left" in (await shell(box, "fallocate -l 5G large")).output
+        assert "No space left" in (await shell(box, "fallocate -l 9G large")).output
         assert (await shell(box, "kill -9 1; kill -INT 1; kill 1; ls /proc/1/fd")).code != 0
         threads = "import threading, time\nthreading.stack_size(65536)\nfor _ in range(2000): "
         threads += "threading.Thread(target=time.sleep, args=[9], daemon=True).start()"
+        assert (await box.usage()).limits_hit == []
         assert "can't start new thread" in (await box.run(["python3", "-c", threads])).output
+        assert (await box.usage()).limits_hit == ["processes"]
         limit = await shell(
             box, "cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes 2>/dev/null"
         )
@@ -124,3 +126,24 @@ def test_a_container_has_the_tools_that_hooks_call(docker_engine):
 
     finished = inside("docker", scenario)
     assert (finished.code, finished.output.split()) == (0, ["node", "node", "1", "2"])
+
+
+def test_a_kill_for_memory_shows_though_no_command_tells_of_it(docker_engine, monkeypatch):
+    monkeypatch.setattr("evalgate.sandbox.container._MOST_MEMORY", 100 << 20)
+
+    async def scenario(box):
+        await shell(box, "python3 -c 'b\"a\" * (200 << 20)' 2>/dev/null; true")
+        assert (await box.usage()).limits_hit == ["memory"]
+
+    inside("docker", scenario)
+
+
+def test_servers_are_told_from_commands_that_only_wait(sandbox):
+    async def scenario(box):
+        await shell(box, "sleep 99 &", alone=False)
+        assert await box.count_servers() == 0
+        serve = "import os, socket, time; s = socket.create_server(('127.0.0.1', 0)); os.fork() or open('up', 'w'); "
+        await shell(box, f'python3 -c "{serve} time.sleep(99)" & until [ -e up ]; do sleep 0.05; done', alone=False)
+        assert await box.count_servers() == 1
+
+    inside(sandbox, scenario)

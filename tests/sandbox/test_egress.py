@@ -19,14 +19,14 @@ def get(host, more=""):
 
 
 @asynccontextmanager
-async def site(answer):
+async def site(answer, to_connect=None):
     """Yields its address, and the heads of the requests that it got."""
     heads = []
 
     async def serve(reader, writer):
         while head := await reader.read(65536):
             heads.append(head.decode())
-            writer.write(answer.encode())
+            writer.write((to_connect if to_connect and head.startswith(b"CONNECT") else answer).encode())
         writer.close()
 
     server = await asyncio.start_server(serve, "127.0.0.1", 0)
@@ -82,7 +82,10 @@ def test_the_operators_proxy_gets_its_login_and_carries_both_kinds_of_request():
     asyncio.run(scenario())
 
 
-@pytest.mark.parametrize(("request_text", "status"), [(CONNECT, 407), (CONNECT, 403), (get("granted.example"), 407)])
+@pytest.mark.parametrize(
+    ("request_text", "status"),
+    [(CONNECT, 407), (CONNECT, 403), (get("granted.example"), 407), (get("granted.example"), 403)],
+)
 @pytest.mark.parametrize("failure", [None, UserError("scaffold failed")])
 def test_a_proxys_refusal_leaves_the_run_unscored(request_text, status, failure):
     async def scenario():
@@ -93,12 +96,22 @@ def test_a_proxys_refusal_leaves_the_run_unscored(request_text, status, failure)
         asyncio.run(scenario())
 
 
-def test_a_host_that_the_proxy_cannot_reach_gets_no_tunnel():
-    async def scenario():
+def test_a_host_that_the_proxy_cannot_reach_has_the_run_tried_again_unless_the_agent_chose_its_name():
+    async def scenario(grant):
         async with site(page("no.", 503)) as (proxy, _):
-            return await through(Egress(["granted.example"], {"HTTPS_PROXY": proxy}), CONNECT)
+            return await through(Egress([grant], {"HTTPS_PROXY": proxy}), CONNECT)
 
-    assert asyncio.run(scenario())[0].startswith("HTTP/1.1 502")
+    assert asyncio.run(scenario("*.example"))[0].startswith("HTTP/1.1 502")
+    with pytest.raises(RetryRun, match="could not reach"):
+        asyncio.run(scenario("granted.example"))
+
+
+def test_a_hosts_own_403_passes_through_a_proxy():
+    async def scenario():
+        async with site(page("no.", 403), to_connect=page("")) as (proxy, _):
+            return await through(Egress(["granted.example"], {"HTTPS_PROXY": proxy}), get("granted.example"))
+
+    assert asyncio.run(scenario())[0].startswith("HTTP/1.1 403")
 
 
 def test_a_proxy_that_is_down_has_the_run_tried_again():
