@@ -48,7 +48,8 @@ async def work_through(
         if everything.done():
             everything.result()
     finally:
-        everything.cancel()
+        for worker in workers:
+            worker.cancel()
         await asyncio.gather(everything, *workers, return_exceptions=True)
 
 

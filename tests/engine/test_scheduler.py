@@ -76,7 +76,6 @@ def test_an_early_end_starts_nothing_more_and_waits_for_the_cleanup(how):
     assert isinstance(seen.error, asyncio.CancelledError) if how == "cancel_at" else seen.error is None
 
 
-@pytest.mark.xfail(strict=True, reason="work_through lets the other workers go on after one has failed")
 def test_a_jobs_error_ends_the_others_and_is_raised_bare():
     error = KeyError("a bug")
     seen = work([job("a"), job("broken", 3, error=error), job("b")], 2)
