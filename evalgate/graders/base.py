@@ -3,7 +3,6 @@
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
@@ -87,16 +86,14 @@ class GraderSpec(Spec):
         return False
 
 
-@dataclass(frozen=True)
-class Vote:
+class Vote(NamedTuple):
     """One answer of a judge."""
 
     passed: bool
     reason: str
 
 
-@dataclass(frozen=True)
-class Grade:
+class Grade(NamedTuple):
     """Whether one run passed one grader, and why."""
 
     passed: bool

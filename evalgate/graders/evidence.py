@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from evalgate.formats.javascript import stringify
 from evalgate.formats.trace import Trace
@@ -68,8 +68,7 @@ class CommandOutcome:
     output: str
 
 
-@dataclass(frozen=True)
-class GradingContext:
+class GradingContext(NamedTuple):
     """Everything that a grader may use to grade one run."""
 
     evidence: Evidence

@@ -3,8 +3,7 @@
 import base64
 import io
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalgate.graders.base import MissingEvidence
 
@@ -35,8 +34,7 @@ def excerpt(text: str, limit: int = _EXCERPT_CHARACTERS) -> str:
     return f"{text[:half]} [… {len(text) - 2 * half:,} characters left out …] {text[len(text) - half :]}"
 
 
-@dataclass(frozen=True)
-class FittedText:
+class FittedText(NamedTuple):
     """A text that is short enough for a judge."""
 
     text: str

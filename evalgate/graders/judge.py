@@ -1,8 +1,7 @@
 """Puts a question to the judge, reads its votes and takes the majority."""
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalgate.graders.base import Grade, Vote
 from evalgate.graders.evidence import Ask
@@ -33,8 +32,7 @@ _SENTENCE_END = re.compile(r"[.!?][\"”')]*$")
 _DASHES = " -–—"
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(NamedTuple):
     """What a judge is asked, as the content blocks of one message."""
 
     content: list[dict[str, Any]]

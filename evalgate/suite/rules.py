@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, WithJsonSchema
 
@@ -59,8 +58,7 @@ _ADVICE = {
 } | dict.fromkeys(["case", "tag"], "Put it in an item of the list `rules:`.")
 
 
-@dataclass(frozen=True)
-class _Loaded:
+class _Loaded(NamedTuple):
     spec: RulesFile
     document: Document
 
