@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import signal
 import sys
 from collections.abc import Mapping
@@ -14,9 +15,9 @@ from evalgate.engine.events import BatchStarted, Event, Notice, ProblemsFound, R
 from evalgate.errors import Unscored, UserError
 from evalgate.outputs import write_or_warn, write_outputs
 from evalgate.reports.figures import money
-from evalgate.reports.problems import render_problems
+from evalgate.reports.problems import render_problems, without_warnings
 from evalgate.reports.registry import render
-from evalgate.results.document import ResultDocument
+from evalgate.results.document import ProblemInfo, ResultDocument
 from evalgate.results.exit_code import load_errors
 from evalgate.results.storage import document_chunks
 from evalgate.text import inert, one_line
@@ -81,12 +82,22 @@ def present(document: ResultDocument, folder: Path | None, settings: OutputSetti
     if settings.json == STDOUT:
         write_or_warn(lambda: sys.stdout.buffer.writelines(document_chunks(document)), progress.warn)
     elif settings.json is None and (document.cases or not load_errors(document)):
-        write_or_warn(lambda: print(render(document, "table"), end=""), progress.warn)
+        # One terminal or log needs each warning once. A table that is saved by itself keeps them all.
+        shown = progress.problems_shown if _stdout_is_stderr() else []
+        write_or_warn(lambda: print(render(without_warnings(document, shown), "table"), end=""), progress.warn)
     sys.stdout.flush()
     if report:
         progress.say(f"Report: {report}")
     if settings.publish_report:
         progress.warn("--publish-report needs a claude.ai account, which evalgate does not use. The report is local.")
+
+
+def _stdout_is_stderr() -> bool:
+    try:
+        return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+    except OSError:
+        # A caller has put something other than a file in place of one.
+        return False
 
 
 def ask_for_trust(folder: Path) -> bool | None:
@@ -104,6 +115,7 @@ class Progress:
         self._quiet = quiet
         self._verbose = verbose
         self._expected = self._finished = self._retries = 0
+        self.problems_shown: list[ProblemInfo] = []
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -112,6 +124,7 @@ class Progress:
             case ProblemsFound():
                 if shown := [problem for problem in event.problems if problem.severity != "note" or not self._quiet]:
                     self.warn(render_problems(shown, event.root))
+                    self.problems_shown += shown
             case BatchStarted():
                 self._expected += event.runs
             case Retrying():

@@ -211,8 +211,8 @@ def _error(status: int, body: str, headers: dict[str, str]) -> Exception:
         if limited.of_subscription or not faults.refuses_credential(status, body):
             return limited
     elif faults.is_transient(status) and not faults.is_unknown_model(status, body):
-        crowded = status in (503, 529)
-        return Transient(faults.describe(status, body), crowded=crowded, retry_after=faults.retry_after(headers))
+        overloaded = status in (503, 529)
+        return Transient(faults.describe(status, body), overloaded=overloaded, retry_after=faults.retry_after(headers))
     return Refused(status, body, headers)
 
 

@@ -102,7 +102,7 @@ class Throttle:
             yield stalled
         except Transient as fault:
             # Requests that were already in flight report the same crowding, which should narrow only once.
-            if fault.crowded and sent >= self._narrowed_at:
+            if fault.overloaded and sent >= self._narrowed_at:
                 self._width = max(1, min(self._width, self._in_flight) * 0.7)
                 self._narrowed_at = now()
             raise

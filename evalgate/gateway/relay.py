@@ -243,10 +243,10 @@ class Relay:
     def _note_refusal(self, call: Call, demand: Demand, refusal: Refused) -> None:
         """Claude Code recovers from some errors by their wording. The run is graded only if it does."""
         session, message = call.session, self._secrets.redact(str(refusal))
-        if obstacle := faults.obstacle(refusal.status, refusal.body, refusal.headers):
+        if proxy_error := faults.explain_proxy_error(refusal.status, refusal.body, refusal.headers):
             # Once other requests have got through, it is about this one alone.
             kind = Unscored if self._throttles[call.model].has_served_since(0) else Outage
-            raise kind("provider_error", self._secrets.redact(obstacle))
+            raise kind("provider_error", self._secrets.redact(proxy_error))
         if demand.searches and re.search(r"web.?search", message, re.IGNORECASE):
             raise Unscored(
                 "provider_error",

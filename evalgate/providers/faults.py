@@ -40,11 +40,11 @@ class Transient(Exception):
     """A failure that is worth another try."""
 
     def __init__(
-        self, message: str, *, crowded: bool = False, retry_after: float | None = None, most_tries: float = math.inf
+        self, message: str, *, overloaded: bool = False, retry_after: float | None = None, most_tries: float = math.inf
     ) -> None:
         super().__init__(message)
         # The provider wants fewer requests, from every run.
-        self.crowded = crowded
+        self.overloaded = overloaded
         self.retry_after = retry_after
         self.most_tries = most_tries
 
@@ -60,7 +60,7 @@ class RateLimited(Transient):
                 wait = float(headers["anthropic-ratelimit-unified-reset"]) - time.time()
         # A subscription's limit lasts for hours, unless the provider says otherwise.
         tries = 1 if self.of_subscription and wait is None else math.inf
-        super().__init__(describe(status, body), crowded=True, retry_after=wait, most_tries=tries)
+        super().__init__(describe(status, body), overloaded=True, retry_after=wait, most_tries=tries)
         self._body = body
         self._headers = headers
 
@@ -125,7 +125,7 @@ def is_transient(status: int) -> bool:
     return status in (408, 409, 424, 425, 499) or (status >= 500 and status not in _PERMANENT_SERVER_ERRORS)
 
 
-def obstacle(status: int, body: str, headers: Mapping[str, str]) -> str | None:
+def explain_proxy_error(status: int, body: str, headers: Mapping[str, str]) -> str | None:
     """The cause and the fix, for a final answer that comes from something on the way to the provider."""
     said = describe(status, body)
     if 300 <= status < 400:
