@@ -18,7 +18,7 @@ from evalgate.graders.registry import (
     RegexGrader,
     ToolUsedGrader,
 )
-from evalgate.suite.problems import listed
+from evalgate.suite.problems import quoted_list
 from evalgate.text import quoted
 
 _TYPE_KEYS = ("type", "kind", "check_type", "assertion_type", "check")
@@ -154,7 +154,9 @@ class _Assertion:
     def _refuse_unread(self) -> None:
         """An unknown key may be the very thing to check, or change what the rest means."""
         if keys := self.fields.unread():
-            raise UnusableFile(f"No grader can express its {listed(keys)}.", "Remove that, or write a grader yourself.")
+            raise UnusableFile(
+                f"No grader can express its {quoted_list(keys)}.", "Remove that, or write a grader yourself."
+            )
 
     def _take_text_as_value(self) -> None:
         """`text` is the statement in most files, and the thing to look for in some."""

@@ -31,7 +31,7 @@ from evalgate.graders.registry import Grader, ToolUsedGrader
 from evalgate.suite import layout
 from evalgate.suite.documents import parse_markdown
 from evalgate.suite.files import confine, locate, read_text, real
-from evalgate.suite.problems import Problems, did_you_mean, listed
+from evalgate.suite.problems import Problems, did_you_mean, quoted_list
 from evalgate.text import count, quoted
 
 # skill-creator runs a task with every tool, and for as long as it takes.
@@ -69,7 +69,7 @@ def convert(file: Path, settings: Settings, *, skill_name: str | None, yes: bool
         + (f" Not converted: {failed:,}. Correct those entries and run this again." if failed else "")
     )
     if source.unread:
-        terminal.warn(f"warning: these keys of {file} were not used: {listed(source.unread)}.")
+        terminal.warn(f"warning: these keys of {file} were not used: {quoted_list(source.unread)}.")
     for note, numbers in notes.items():
         terminal.warn(f"warning: {_entries(numbers)}: {note}.")
     if skill and source.skill_name and not skill_name and not project.find_skill(source.skill_name) and project.plugins:
@@ -138,7 +138,7 @@ class _Converter:
         prompt = entry.prompt + (f"\n\nInput files: {', '.join(unnamed)}" if unnamed and entry.prompt else "")
         checks = _result_graders(entry, inputs, notes)
         if not checks and entry.should_trigger is None and entry.expected_skills is None:
-            found = f" These keys mean nothing here: {listed(entry.unread)}." if entry.unread else ""
+            found = f" These keys mean nothing here: {quoted_list(entry.unread)}." if entry.unread else ""
             raise UnusableFile(f"It has nothing to grade by.{found}", "Add `expectations` or `expected_output`.")
         graders = (*checks, *self._trigger_graders(entry, notes))
         if not graders:

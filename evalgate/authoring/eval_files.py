@@ -12,7 +12,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from evalgate.errors import UnusableFile, UserError
 from evalgate.formats import limits
 from evalgate.suite.files import parse_json, read_text
-from evalgate.suite.problems import listed
+from evalgate.suite.problems import quoted_list
 from evalgate.text import quoted
 
 T = TypeVar("T")
@@ -161,7 +161,7 @@ def read_evals(file: Path) -> EvalsFile:
     except UnusableFile as error:
         raise UserError(f"{file}{f':{error.line}' if error.line else ''}: {error} {error.fix}") from error
     if not source.entries:
-        found = f" It has {listed(source.unread[:20])}." if source.unread else ""
+        found = f" It has {quoted_list(source.unread[:20])}." if source.unread else ""
         raise UserError(f"{file} holds no evals.{found} It should read {_SHAPES}.")
     if len(source.entries) > MAX_EVALS:
         raise UserError(f"{file} is over the limit of {MAX_EVALS:,} evals. Split it up.")
@@ -215,7 +215,7 @@ def read_entry(entry: Entry) -> Eval:
     fields = Fields(entry.data if isinstance(entry.data, dict) else {"prompt": entry.data})
     prompt = fields.take(str, *_PROMPT)
     if prompt is None:
-        found = f", only {listed(fields.unread()[:20])}" if fields.unread() else ""
+        found = f", only {quoted_list(fields.unread()[:20])}" if fields.unread() else ""
         raise UnusableFile(f"It has no `prompt`{found}.", "Give the request as one text under `prompt`.")
     name = fields.take(str, "name", "eval_name", "title") or ""
     options = {

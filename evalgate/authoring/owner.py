@@ -10,7 +10,7 @@ from evalgate.authoring.project import Project, Skill, find_project
 from evalgate.config import Settings
 from evalgate.errors import UserError
 from evalgate.suite import layout
-from evalgate.suite.problems import listed
+from evalgate.suite.problems import quoted_list
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def find_owner(folder: Path, settings: Settings, *, chosen: str | None, declared
     if not project.skills() or name:
         below = _plugins_below(given, settings, name)
         if len(below) > 1:
-            folders = listed(other.target for other, _ in below)
+            folders = quoted_list(other.target for other, _ in below)
             raise UserError(f"The file may be about any of {folders}. Give one as the target, or name the skill.")
         targeted, project = below[0] if below else (targeted, project)
     skills = project.skills()

@@ -17,8 +17,8 @@ from evalgate.results.document import ProblemInfo
 from evalgate.suite import layout
 from evalgate.suite.files import entries_of, real
 from evalgate.suite.model import Case, Plugin, Problem
-from evalgate.suite.plugins import Plugins, load_together
-from evalgate.suite.problems import Problems, did_you_mean, listed
+from evalgate.suite.plugins import PluginLoader, load_together
+from evalgate.suite.problems import Problems, did_you_mean, quoted_list
 from evalgate.suite.targets import EvalDir, resolve_target
 from evalgate.text import quoted
 
@@ -91,7 +91,9 @@ class Project:
         if found := self.find_skill(name):
             return found
         known = [skill.name for skill in self.skills()]
-        choices = f"Name one of {listed(known)} with --skill." if known else "Give the plugin's folder as the target."
+        choices = (
+            f"Name one of {quoted_list(known)} with --skill." if known else "Give the plugin's folder as the target."
+        )
         raise UserError(f"{self.root} has no skill {quoted(name)}.{did_you_mean(name, known)} {choices}")
 
     def raise_load_errors(self, more: Iterable[ProblemInfo] = ()) -> None:
@@ -110,7 +112,7 @@ def find_project(settings: Settings) -> Project:
     if os.path.lexists(eval_dir) and (not eval_dir.is_dir() or layout.is_case(entries_of(eval_dir))):
         raise UserError(f"{eval_dir} is not a folder that can hold cases. Name another with --eval-dir.")
     owner = next((found.owner for found in target.eval_dirs if found.path == eval_dir), target.root)
-    loader = Plugins(target, settings, problems)
+    loader = PluginLoader(target, settings, problems)
     plugins = tuple(filter(None, map(loader.load, loader.detect(EvalDir(owner, eval_dir)))))
     load_together(plugins, problems)
     return Project(target.root, eval_dir, plugins, tuple(problems.found))

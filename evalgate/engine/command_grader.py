@@ -10,7 +10,7 @@ from evalgate.engine.ending import with_retries
 from evalgate.engine.grading import roles
 from evalgate.engine.services import Services
 from evalgate.engine.stopwatch import run_timed
-from evalgate.graders.evidence import CommandOutcome
+from evalgate.graders.evidence import CommandResult
 from evalgate.graders.registry import CommandGrader
 from evalgate.plan.jobs import Job
 from evalgate.recordings.runs import FinishedRun
@@ -20,11 +20,11 @@ from evalgate.sandbox.egress import Egress
 
 async def run_command(
     job: Job, finished: FinishedRun, services: Services, on_retry: Callable[[str], None], grader: CommandGrader
-) -> CommandOutcome:
+) -> CommandResult:
     files = services.files.folder(job.case.path)
     key = _key(job, finished, services, grader)
     if key and (entry := services.store.get(key)):
-        return CommandOutcome(**entry.value)
+        return CommandResult(**entry.value)
     services.files.require_no_credential(files)
     result = await with_retries(partial(_execute, job, finished, services, grader), on_retry)
     if key and files.is_unchanged():
@@ -51,7 +51,7 @@ def _key(job: Job, finished: FinishedRun, services: Services, grader: CommandGra
 
 async def _execute(
     job: Job, finished: FinishedRun, services: Services, grader: CommandGrader, alone: bool
-) -> CommandOutcome:
+) -> CommandResult:
     files = services.files.folder(job.case.path)
     async with (
         services.machine.place(alone=alone) as place,
@@ -66,4 +66,4 @@ async def _execute(
         env |= {variable: str(box.layout.root / name) for variable, name in places.items()}
         argv = services.sandbox.confined(["bash", "-c", grader.run], box.layout, online=bool(job.plan.grants.hosts))
         code, output = await run_timed(box, place, grader.timeout_seconds, argv, env)
-    return CommandOutcome(code, output)
+    return CommandResult(code, output)

@@ -11,9 +11,8 @@ from evalgate.config import Settings
 from evalgate.formats.messages import Usage
 from evalgate.formats.trace import Event, Trace
 from evalgate.git import ask_git
-from evalgate.graders.evidence import Unreadable
+from evalgate.graders.evidence import UnreadableFile
 from evalgate.graders.fitting import fair_share
-from evalgate.graders.registry import calls_a_judge
 from evalgate.plan.grants import operator_grants
 from evalgate.plan.jobs import CasePlan, Job
 from evalgate.providers.base import Provider
@@ -84,7 +83,7 @@ def describe_case(plan: CasePlan, root: Path) -> CaseResult:
             name=grader.name,
             type=grader.type,
             weight=grader.weight,
-            grader_markdown=grader.config()["criteria"] if calls_a_judge(grader) else None,
+            grader_markdown=grader.rubric,
             config=grader.config(),
             file=_relative(grader.file, root),
             line=grader.line,
@@ -250,6 +249,6 @@ def _step(event: Event, block: dict[str, Any], limit: int) -> Step:
 def _preview(workspace: Workspace, path: str, limit: int) -> str | None:
     try:
         start = workspace.read(path)[: 4 * limit + 4]
-    except Unreadable:
+    except UnreadableFile:
         return None
     return None if b"\0" in start else shorten(start.decode(errors="replace"), limit)

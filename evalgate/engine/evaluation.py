@@ -18,7 +18,7 @@ from evalgate.engine.evaluator import Evaluator, open_evaluator
 from evalgate.engine.events import Event, Listener, Notice, ProblemsFound, Retrying, RunFinished
 from evalgate.engine.preflight import AskForTrust
 from evalgate.errors import Unscored, UserError
-from evalgate.mocks.agent import write_recordings
+from evalgate.mocks.adoption import write_recordings
 from evalgate.plan.grants import sensitive_values, user_config_problems
 from evalgate.plan.jobs import Job, RunRequest
 from evalgate.plan.variants import Comparison

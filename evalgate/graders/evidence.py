@@ -21,7 +21,7 @@ _LABELS = {
 }
 
 
-class Unreadable(Exception):
+class UnreadableFile(Exception):
     """A workspace path is missing, is a folder, is too large or leads outside. The message says which."""
 
 
@@ -33,7 +33,7 @@ class Files(Protocol):
         """Paths of the files that the run created, relative to the workspace, in no order."""
 
     def read(self, path: str) -> bytes:
-        """Any file of the finished workspace, up to 10 MB. Raises Unreadable."""
+        """Any file of the finished workspace, up to 10 MB. Raises UnreadableFile."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Ask(Protocol):
 
 
 @dataclass(frozen=True)
-class CommandOutcome:
+class CommandResult:
     """How the command of a `command` grader ended."""
 
     # None when it timed out.
@@ -77,7 +77,7 @@ class GradingContext(NamedTuple):
     run_command: "RunCommand"
 
 
-RunCommand = Callable[["CommandGrader"], Awaitable[CommandOutcome]]
+RunCommand = Callable[["CommandGrader"], Awaitable[CommandResult]]
 
 
 class FileTarget(Spec):
@@ -121,7 +121,7 @@ def target_text(target: Target, evidence: Evidence) -> str:
 def target_bytes(target: FileTarget, evidence: Evidence) -> bytes:
     try:
         return evidence.files.read(target.path)
-    except Unreadable as error:
+    except UnreadableFile as error:
         raise MissingEvidence(str(error)) from error
 
 

@@ -7,7 +7,6 @@ from pydantic import Field
 from evalgate.graders.base import GraderSpec
 from evalgate.graders.command import CommandGrader as CommandGrader
 from evalgate.graders.evidence import FileTarget as FileTarget
-from evalgate.graders.evidence import Target
 from evalgate.graders.file_exists import FileExistsGrader as FileExistsGrader
 from evalgate.graders.llm import BaselineGrader as BaselineGrader
 from evalgate.graders.llm import LlmGrader as LlmGrader
@@ -30,15 +29,3 @@ Grader = Annotated[
 GRADER_TYPES: dict[str, type[GraderSpec]] = {
     spec.model_fields["type"].default: spec for spec in get_args(get_args(Grader)[0])
 }
-
-
-def calls_a_judge(grader: GraderSpec) -> bool:
-    return grader.calls_a_judge
-
-
-def forbids_a_new_file(grader: GraderSpec) -> bool:
-    return grader.forbids_a_new_file
-
-
-def target_of(grader: GraderSpec) -> Target | None:
-    return grader.graded_target

@@ -7,8 +7,6 @@ from typing import Any
 from evalgate.formats.javascript import stringify
 from evalgate.graders.evidence import Ask
 from evalgate.mocks.adoption import AdoptedAnswers, Answer, Exchange, mock_digest, recording_of
-from evalgate.mocks.adoption import replay_folder as replay_folder
-from evalgate.mocks.adoption import write_recordings as write_recordings
 from evalgate.suite.model import MockServer, MockTool
 
 _ROLE = """\

@@ -8,7 +8,6 @@ from itertools import groupby
 
 from evalgate.formats.messages import Json, Usage
 from evalgate.gateway.prices import Prices
-from evalgate.graders.registry import calls_a_judge
 from evalgate.plan.jobs import Job
 from evalgate.recordings.store import Store
 from evalgate.results.document import ResultDocument, Run
@@ -100,7 +99,7 @@ class Estimator:
         judge = mean(self._judge_cost(run, job) for run in earlier) if earlier else 0
         measured = bool(agent)
         agent = agent or self._price(_USUAL_RUN, model)
-        judges = sum(map(calls_a_judge, job.case.graders)) if judging else 0
+        judges = sum(grader.calls_a_judge for grader in job.case.graders) if judging else 0
         judge = judge or judges * self._price(_USUAL_JUDGING, _model_name(self._judge_model, job))
         if job.hermetic and store.get(job.key):
             judged = not judging or (last and last.value["judging"] == judging)

@@ -192,7 +192,7 @@ def _unmet_needs(
         yield "needs a file, and no tool that writes is granted", "Add --allow-tools Write."
     if isinstance(grader, specs.CommandGrader) and not grants.scripts:
         yield "runs a command, which is not allowed", _script_fix(settings)
-    if specs.target_of(grader) == "mock_calls" and settings.mocks == "off":
+    if grader.graded_target == "mock_calls" and settings.mocks == "off":
         yield "looks at mock calls, and mocks are off", "Leave out --mocks off, or this case."
 
 
@@ -202,7 +202,7 @@ def _why_it_cannot_fail(grader: specs.Grader, case: Case, grants: Grants) -> Ite
     if re.fullmatch(r"[\w-]+", limited) and not _may_be_offered(limited, case, grants):
         lack, fix = _why_missing(limited, case, grants)
         yield f"it forbids {limited}, which {lack}", fix
-    if specs.forbids_a_new_file(grader) and not _can_write(case, grants):
+    if grader.forbids_a_new_file and not _can_write(case, grants):
         yield "it forbids a new file, and no tool that writes is granted", "Grant Write, or remove the grader."
 
 
@@ -267,7 +267,7 @@ def _undeclared_server(tool: str, case: Case) -> str | None:
 def _needs_a_new_file(grader: specs.Grader, case: Case) -> bool:
     if isinstance(grader, specs.FileExistsGrader):
         return grader.exists
-    return isinstance(specs.target_of(grader), specs.FileTarget) and not case.scaffold_script
+    return isinstance(grader.graded_target, specs.FileTarget) and not case.scaffold_script
 
 
 def _can_write(case: Case, grants: Grants) -> bool:

@@ -9,8 +9,7 @@ from evalgate.config import PlanSettings
 from evalgate.digests import digest, file_digest
 from evalgate.drivers.base import Driver
 from evalgate.drivers.registry import driver_for
-from evalgate.graders.registry import calls_a_judge
-from evalgate.mocks.agent import replay_folder
+from evalgate.mocks.adoption import replay_folder
 from evalgate.plan.grants import Grants, grant_problems, grants_for, options_for
 from evalgate.plan.staging import FileSet, SuiteFiles
 from evalgate.plan.variants import Variant
@@ -162,7 +161,7 @@ class Planner:
             [_mock_definitions(server) for server in case.mocks],
             [files.digest for files in mock_files],
         ]
-        skipped = self._settings.free_only and all(map(calls_a_judge, case.graders))
+        skipped = self._settings.free_only and all(grader.calls_a_judge for grader in case.graders)
         read_late = (single_files, *inputs.values(), *mock_files)
         env, inputs_digest = {**self._variables, **case.env}, digest(own)
         fingerprint, judging = self._fingerprint(case), self._judging(case)
@@ -182,11 +181,11 @@ class Planner:
             [digest(name, [files.content_digest for files in layers]) for name, layers in mocks],
         ]
         graders = [(grader.name, grader.type, grader.weight, grader.config()) for grader in case.graders]
-        reads_own_files = case.scaffold_script or any(grader.type in ("command", "baseline") for grader in case.graders)
+        reads_own_files = case.scaffold_script or any(grader.reads_case_files for grader in case.graders)
         return digest(digest(inputs), graders, reads_own_files and folder(case.path).content_digest)[:16]
 
     def _judging(self, case: Case) -> str | None:
-        paid = [grader.config() for grader in case.graders if calls_a_judge(grader) and not self._settings.free_only]
+        paid = [grader.config() for grader in case.graders if grader.calls_a_judge and not self._settings.free_only]
         return digest(self._settings.judge_model, paid) if paid else None
 
 

@@ -203,7 +203,7 @@ def withheld_file_warnings(suite: Suite, environ: Mapping[str, str]) -> list[Pro
 
 
 def _fixture_folders(case: Case) -> list[Path]:
-    has_command = any(grader.type == "command" for grader in case.graders)
+    has_command = any(grader.runs_a_command for grader in case.graders)
     return [*case.add_dirs, *([case.path] if has_command else [])]
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from evalgate.graders.evidence import Unreadable
+from evalgate.graders.evidence import UnreadableFile
 from evalgate.sandbox.archive import Archive
 from evalgate.sandbox.box import Box, SandboxFailed
 from evalgate.secrets import Secrets
@@ -57,9 +57,9 @@ class Workspace:
     def read(self, path: str) -> bytes:
         member = self._resolve(path)
         if not member.isfile():
-            raise Unreadable(f"{path} is not a regular file")
+            raise UnreadableFile(f"{path} is not a regular file")
         if member.size > _LARGEST_GRADED_FILE:
-            raise Unreadable(f"{path} is larger than 10 MB")
+            raise UnreadableFile(f"{path} is larger than 10 MB")
         data = self.archive.content(member)
         if self._hidden.found_in(data):
             return self._hidden.redact(data.decode(errors="replace")).encode()
@@ -68,7 +68,7 @@ class Workspace:
     def contents(self) -> Iterator[tuple[str, bytes]]:
         """Each file that graders could read."""
         for name in self.files():
-            with suppress(Unreadable):
+            with suppress(UnreadableFile):
                 yield name, self.read(name)
 
     def copy_to(self, folder: Path) -> None:
@@ -84,10 +84,10 @@ class Workspace:
         while ahead:
             here = posixpath.normpath(posixpath.join(here, ahead.pop(0)))
             if path.startswith("/") or here.split("/")[0] == "..":
-                raise Unreadable(f"{path} leads outside the workspace")
+                raise UnreadableFile(f"{path} leads outside the workspace")
             member = self._members.get(here)
             if member is None or links > _MOST_LINKS:
-                raise Unreadable(f"{path} does not exist in the workspace")
+                raise UnreadableFile(f"{path} does not exist in the workspace")
             if member.issym() or member.islnk():
                 links += 1
                 target = _readable(member.linkname) if member.islnk() else member.linkname

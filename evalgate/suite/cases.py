@@ -18,7 +18,7 @@ from evalgate.suite.known_baseline import is_with_only, known_score, known_verdi
 from evalgate.suite.lint import check_against_plugins, check_created_files, check_grader, check_history
 from evalgate.suite.mock_files import MockLoader
 from evalgate.suite.model import Case, MockServer, Plugin, Rules
-from evalgate.suite.plugins import Plugins, load_together
+from evalgate.suite.plugins import PluginLoader, load_together
 from evalgate.suite.problems import Place, Problems
 from evalgate.suite.rules import Gates, RuleLoader
 from evalgate.suite.targets import Target
@@ -34,7 +34,7 @@ class CaseBuilder:
     def __init__(
         self,
         target: Target,
-        plugins: Plugins,
+        plugins: PluginLoader,
         rules: RuleLoader,
         shared: Problems,
         *,

@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 from evalgate.errors import UnusableFile
 from evalgate.formats import limits, yaml12
 from evalgate.formats.yaml12 import Keys
-from evalgate.suite.problems import Place, Problems, did_you_mean, listed
+from evalgate.suite.problems import Place, Problems, did_you_mean, quoted_list
 from evalgate.text import quoted
 from evalgate.values import split_words
 
@@ -233,7 +233,7 @@ class _Repairer:
     def explain_unknown(self, keys: Keys) -> None:
         key, valid = str(keys[-1]), self.fields_beside(keys)
         hint = "" if key in self.advice else did_you_mean(key, valid)
-        fix = self.advice.get(key) or f"{'Rename' if hint else 'Remove'} it. The keys here are {listed(valid)}."
+        fix = self.advice.get(key) or f"{'Rename' if hint else 'Remove'} it. The keys here are {quoted_list(valid)}."
         self.report_unknown(self.document.at(*keys), f"{quoted(key)} is not a key here.{hint}", fix)
 
 

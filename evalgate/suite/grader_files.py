@@ -12,7 +12,7 @@ from evalgate.graders.registry import GRADER_TYPES, Grader
 from evalgate.suite.discovery import CaseFolder
 from evalgate.suite.documents import Document, parse_markdown, validate
 from evalgate.suite.files import entries_of, follow, is_folder, read_text
-from evalgate.suite.problems import Place, Problems, did_you_mean, listed
+from evalgate.suite.problems import Place, Problems, did_you_mean, quoted_list
 from evalgate.text import quoted
 
 
@@ -93,7 +93,7 @@ def _read(document: Document, keys: Keys, problems: Problems) -> DeclaredGrader 
     kind = data.get("type")
     if not isinstance(kind, str) or kind not in GRADER_TYPES:
         message = f"{quoted(kind)} is not a type of grader.{did_you_mean(kind, GRADER_TYPES)}"
-        fix = f"Set `type` to one of {listed(GRADER_TYPES)}."
+        fix = f"Set `type` to one of {quoted_list(GRADER_TYPES)}."
         problems.error(document.at(*keys, "type"), message if kind else "The grader has no `type`.", fix)
         return None
     spec = GRADER_TYPES[kind]

@@ -9,8 +9,8 @@ from evalgate.suite.definition import CaseDefinition, read_definition
 from evalgate.suite.discovery import find_cases
 from evalgate.suite.files import entries_of
 from evalgate.suite.model import Case, Suite
-from evalgate.suite.plugins import Plugins
-from evalgate.suite.problems import Place, Problems, did_you_mean, in_order, listed
+from evalgate.suite.plugins import PluginLoader
+from evalgate.suite.problems import Place, Problems, did_you_mean, in_order, quoted_list
 from evalgate.suite.rules import RuleLoader
 from evalgate.suite.selection import select, shard_of
 from evalgate.suite.targets import Target, resolve_target
@@ -20,7 +20,9 @@ from evalgate.text import count, quoted
 def load_suite(settings: Settings) -> Suite:
     """Raises UserError only for a bad target or setting. Every fault of the suite is one of its problems."""
     target, problems = resolve_target(settings), Problems()
-    plugins = Plugins(target, settings, problems, also_withheld=(settings.cache_dir, settings.base, settings.rules))
+    plugins = PluginLoader(
+        target, settings, problems, also_withheld=(settings.cache_dir, settings.base, settings.rules)
+    )
     rules = RuleLoader(target, settings, problems)
     builder = CaseBuilder(
         target, plugins, rules, problems, models=settings, runs=settings.runs, mocks_off=settings.mocks == "off"
@@ -88,7 +90,7 @@ def _note_missing_must_not_trigger_case(cases: Sequence[Case], problems: Problem
     if names := [plugin.name for plugin in automatic if plugin not in covered]:
         problems.note(
             Place(),
-            f"No case checks that {listed(names)} stays out of an unrelated request.",
+            f"No case checks that {quoted_list(names)} stays out of an unrelated request.",
             "Add a must-not-trigger case, with a grader of `type: tool_used`, `tool: Skill`, `min: 0`, `max: 0` "
             "and `arm: both`.",
         )

@@ -16,7 +16,7 @@ from evalgate.suite.targets import EvalDir, Target, link_boundary
 from evalgate.text import quoted
 
 
-class Plugins:
+class PluginLoader:
     """Finds and loads plugins. Each is read once, and its problems are reported once.
 
     No sandbox gets the files that `outputs` names, or those in `also_withheld`.

@@ -62,7 +62,7 @@ def in_order(problems: list[Problem]) -> tuple[Problem, ...]:
     return tuple(sorted(unique, key=lambda one: (_SEVERITIES.index(one.severity), str(one.file or ""), one.line or 0)))
 
 
-def listed(names: Iterable[object]) -> str:
+def quoted_list(names: Iterable[object]) -> str:
     return ", ".join(map(quoted, names))
 
 

@@ -8,7 +8,7 @@ from unicodedata import normalize
 from evalgate.config import Selection
 from evalgate.suite.definition import CaseDefinition
 from evalgate.suite.model import Case
-from evalgate.suite.problems import Place, Problems, did_you_mean, listed
+from evalgate.suite.problems import Place, Problems, did_you_mean, quoted_list
 from evalgate.text import quoted
 
 _WRITTEN_NAME = re.compile(r"""^[ \t]*"?name"?[ \t]*:(.*)""", re.MULTILINE)
@@ -55,7 +55,7 @@ def select(definitions: Sequence[CaseDefinition], selection: Selection, problems
 
 def _unmatched(flag: str, value: str, known: list[str], problems: Problems) -> None:
     choices = sorted(set(known))
-    fix = f"Choose from {listed(choices[:20])}{' and more' * (len(choices) > 20)}." if choices else f"Drop {flag}."
+    fix = f"Choose from {quoted_list(choices[:20])}{' and more' * (len(choices) > 20)}." if choices else f"Drop {flag}."
     if "," in value:
         fix = f"Commas do not separate values: repeat {flag}. {fix}"
     problems.error(Place(), f"{flag} {quoted(value)} matches no case.{did_you_mean(value, choices)}", fix)

@@ -10,7 +10,7 @@ from evalgate.errors import UnusableFile, UserError
 from evalgate.formats import limits
 from evalgate.suite import layout
 from evalgate.suite.files import entries_of, read_json_object, readable_entries, real
-from evalgate.suite.problems import did_you_mean, listed
+from evalgate.suite.problems import did_you_mean, quoted_list
 from evalgate.text import quoted
 
 
@@ -147,7 +147,7 @@ def _find_installed(target: str) -> Path:
     known = {} if "/" in target else _from_marketplaces(config) | _from_skills_dirs(Path.cwd() / ".claude", config)
     matches = [key for key in known if target in (key, key.rpartition("@")[0])]
     if len(matches) > 1:
-        raise UserError(f"Several installed plugins are called {quoted(target)}. Name one of {listed(matches)}.")
+        raise UserError(f"Several installed plugins are called {quoted(target)}. Name one of {quoted_list(matches)}.")
     if not matches:
         folder = Path(target).parent
         hint = did_you_mean(target, [*known, *(str(folder / name) for name in entries_of(folder))])

@@ -9,7 +9,7 @@ from PIL import Image
 
 from evalgate.engine.grading import grade_run
 from evalgate.formats.trace import Trace
-from evalgate.graders.evidence import Evidence, Unreadable
+from evalgate.graders.evidence import Evidence, UnreadableFile
 from evalgate.suite.model import Case
 
 INIT = {"type": "system", "subtype": "init", "skills": ["p:deploy"]}
@@ -22,7 +22,7 @@ class Workspace:
 
     def read(self, path):
         if path not in self.files:
-            raise Unreadable(f"{path} does not exist")
+            raise UnreadableFile(f"{path} does not exist")
         return self.files[path]
 
 

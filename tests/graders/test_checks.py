@@ -2,7 +2,7 @@ import pytest
 
 from evalgate.errors import Unscored
 from evalgate.formats.trace import Trace
-from evalgate.graders.evidence import CommandOutcome, Evidence
+from evalgate.graders.evidence import CommandResult, Evidence
 from evalgate.graders.registry import CommandGrader, FileExistsGrader, RegexGrader, ToolOrderGrader, ToolUsedGrader
 from tests.graders.support import INIT, Workspace, calls, case, evidence, grade, grade_all, says, trace
 
@@ -96,9 +96,9 @@ def test_a_file_name_that_is_not_utf8_can_be_reported():
 @pytest.mark.parametrize(
     ("ended", "passed", "explanation"),
     [
-        (CommandOutcome(0, ""), True, "exit 0"),
-        (CommandOutcome(1, "2 tests failed\n"), False, "exit 1: 2 tests failed"),
-        (CommandOutcome(None, "started"), False, "timed out after 120 s: started"),
+        (CommandResult(0, ""), True, "exit 0"),
+        (CommandResult(1, "2 tests failed\n"), False, "exit 1: 2 tests failed"),
+        (CommandResult(None, "started"), False, "timed out after 120 s: started"),
     ],
 )
 def test_a_command_passes_on_exit_0_and_explains_with_its_output(ended, passed, explanation):
@@ -114,7 +114,7 @@ def test_other_graders_read_the_workspace_before_a_command_changes_it():
 
     async def run_command(_):
         seen.files.files.clear()
-        return CommandOutcome(0, "")
+        return CommandResult(0, "")
 
     graded = case(CommandGrader(name="clean", run="make clean"), regex("kept", target=FILE))
     results = grade_all(graded, seen, run_command=run_command)

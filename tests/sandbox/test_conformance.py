@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from evalgate.agent.command import shell_environment
-from evalgate.graders.evidence import Unreadable
+from evalgate.graders.evidence import UnreadableFile
 from evalgate.sandbox.claude import claude_version, find_claude
 from evalgate.sandbox.workspace import collect, list_files
 from evalgate.secrets import Secrets
@@ -75,7 +75,7 @@ def test_collected_files_cannot_lead_outside(sandbox):
     assert [workspace.read(path) for path in ("./old", "hard", "link/absolute")] == [b"old\n"] * 3
     assert workspace.read("link/é [1]") == b"new\n"
     for path in ("up", "away", "../outside", "/etc/passwd", "loop", "pipe", "d", "large", "missing", "link/../../x"):
-        with pytest.raises(Unreadable):
+        with pytest.raises(UnreadableFile):
             workspace.read(path)
 
 
