@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +32,7 @@ _GRADERS = [
 ]
 _COMMAND_GRADER = {"name": "tests", "type": "command", "run": spin(0.5), "timeout_seconds": 2, "weight": 32}
 _HOOK = {"type": "command", "command": f"test -e checked || {{ {spin(0.4)}; touch checked; }}", "timeout": 3}
-_BUSY_PROCESSES_PER_PROCESSOR = 5
+_BUSY_PROCESSES_PER_PROCESSOR, _STARVED_SECONDS = 5, 60
 
 # Something that happens to the machine while this process runs the suite.
 Disturbance = Callable[[subprocess.Popen[str]], AbstractContextManager[object]]
@@ -94,7 +95,8 @@ def faulty(request: Request, chance: random.Random, tally: Tally, *, slow: bool)
 def starvation(_: subprocess.Popen[str]) -> Iterator[None]:
     count = _BUSY_PROCESSES_PER_PROCESSOR * (os.cpu_count() or 1)
     # Each ends by itself if the campaign is killed. Sessions of their own keep the kernel from treating them as one.
-    loop = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(100000))"
+    wanted = f"os.getppid() == {os.getpid()} and time.time() < {time.time() + _STARVED_SECONDS}"
+    loop = f"import os, time\nwhile {wanted}: sum(range(100000))"
     burners = [subprocess.Popen([sys.executable, "-c", loop], start_new_session=True) for _ in range(count)]
     try:
         yield
