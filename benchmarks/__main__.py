@@ -12,11 +12,11 @@ import psutil
 
 from benchmarks import busy, comparison, overhead
 from benchmarks.programs import Failure, claude
-from benchmarks.suites import LONG, REFERENCE
+from benchmarks.suites import LARGE, LONG, REFERENCE
 from evalgate import __version__
 from evalgate.sandbox.claude import claude_version
 
-SUITES = {"reference": REFERENCE, "long": LONG}
+SUITES = {"reference": REFERENCE, "large": LARGE, "long": LONG}
 PARTS = (*SUITES, "busy", *overhead.PARTS)
 
 

@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.programs import EVALGATE, Failure, build_image, clean_environment, run_evalgate, timed
 from benchmarks.stand_in import write_stand_in
-from benchmarks.suites import REFERENCE
+from benchmarks.suites import LARGE, REFERENCE
 from benchmarks.table import Table
 from evalgate.sandbox.base import GUEST
 from evalgate.scripted import ScriptedApi
@@ -55,15 +55,16 @@ def _validate(folder: Path) -> Iterator[Figure]:
 
 
 def _container(folder: Path) -> Iterator[Figure]:
-    plugin = REFERENCE.write(folder / "plugin", cases=14)
-    with ScriptedApi(REFERENCE.script) as api:
-        build_image(plugin, api)
-        before = _busy_seconds_of_others()
-        outcome = run_evalgate(plugin, api, "docker", folder / "recordings")
-        busy = _busy_seconds_of_others() - before
-    runs = len(outcome.scores) * 6
-    yield Figure(f"Processor time of the whole machine per container run, over {runs} runs", busy / runs, "s", 0.7)
-    yield Figure("Elapsed time per container run", outcome.seconds / runs, "s")
+    for workload, which in ((REFERENCE, ""), (LARGE, ", 200 MB plugin")):
+        plugin = workload.write(folder / workload.title, cases=14)
+        with ScriptedApi(workload.script) as api:
+            build_image(plugin, api)
+            before = _busy_seconds_of_others()
+            outcome = run_evalgate(plugin, api, "docker", folder / f"{workload.title} recordings")
+            busy = _busy_seconds_of_others() - before
+        runs = len(outcome.scores) * 6
+        yield Figure(f"Processor time of the whole machine per container run{which}", busy / runs, "s", 0.7)
+        yield Figure(f"Elapsed time per container run{which}", outcome.seconds / runs, "s")
 
 
 def _busy_seconds_of_others() -> float:

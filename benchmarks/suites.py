@@ -14,6 +14,7 @@ SKILLS = 7
 _SKILL_TOKENS = 1000
 _ANSWER_TOKENS = 400
 _LINES_PER_NOTE = 250
+_DEPENDENCY_FILES = 5000
 _WORDS = ("build", "check", "client", "deploy", "error", "field", "limit", "order", "queue", "record", "review", "test")
 # Only an agent that has read the skill says this, and the judge looks for it.
 HOUSE_RULE = "Roll back first."
@@ -26,6 +27,8 @@ class Workload:
     # Files of about 5,000 tokens that a run reads, one a turn. With none, it makes one small search.
     notes: int = 0
     has_targets: bool = False
+    # Whether the plugin ships 200 MB of dependencies.
+    is_large: bool = False
 
     @property
     def flags(self) -> tuple[str, ...]:
@@ -59,6 +62,8 @@ class Workload:
             )
         for number in range(cases):
             self._write_case(plugin / f"evals/topic-{number}", number)
+        if self.is_large:
+            _write_dependencies(plugin / "node_modules")
         return plugin
 
     def _write_case(self, case: Path, number: int) -> None:
@@ -84,7 +89,15 @@ class Workload:
 
 
 REFERENCE = Workload("Reference suite", has_targets=True)
+LARGE = Workload("A 200 MB plugin", has_targets=True, is_large=True)
 LONG = Workload("Long runs", notes=13)
+
+
+def _write_dependencies(folder: Path) -> None:
+    chance = random.Random(0)
+    for number in range(_DEPENDENCY_FILES):
+        _write(folder / f"package-{number // 20}/file-{number}.js", chance.randbytes(10_000).hex())
+    (folder / "native.node").write_bytes(chance.randbytes(100_000_000))
 
 
 def prose(tokens: int, chance: random.Random) -> str:

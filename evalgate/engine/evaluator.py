@@ -43,7 +43,7 @@ from evalgate.sandbox.process import ProcessSandbox
 from evalgate.sandbox.scratch import scratch_bases, scratch_folder, sweep
 from evalgate.secrets import Secrets, credentials_in, real_credentials_in
 from evalgate.suite.model import Problem, Suite
-from evalgate.tasks import in_thread, together
+from evalgate.tasks import both, in_thread, together
 
 _ROOM_FOR_A_LONG_ANSWER = 8192
 
@@ -298,7 +298,8 @@ class Evaluator:
         if self._scaffolds:
             self._scaffolds.close()
         await self._judge.close()
-        await self.sandbox.close(hurry=self.in_a_hurry)
+        # Each takes a while for a large plugin.
+        await both(self.sandbox.close(hurry=self.in_a_hurry), in_thread(self._services.files.remove_copies))
         store = self._services.store
         try:
             if not self.in_a_hurry:

@@ -1,5 +1,6 @@
 """Free checks before the first run: is the plugin trusted, can the sandbox work, and does each plugin load in it?"""
 
+import asyncio
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -87,13 +88,12 @@ class Preflight:
 
     async def check(self, jobs: Sequence[Job], to_execute: Sequence[Job]) -> None:
         """No sandbox is started unless some job is to be executed. Raises SandboxUnavailable and UserError."""
-        await self._prepare(to_execute)
         examples = {job.plugins: job for job in (*jobs, *to_execute) if job.plugins and job.plugins not in self._found}
         found = {plugins: self._recorded(job) for plugins, job in examples.items()}
         unknown = [plugins for plugins, problems in found.items() if problems is None]
         on_host, in_sandbox = await both(
             in_thread(partial(plugin_problems, unknown, self._claude)),
-            together(_load(examples[plugins], self._services) for plugins in unknown if to_execute),
+            self._prepare_and_load(to_execute, [examples[plugins] for plugins in unknown if to_execute]),
         )
         for plugins, loading in zip_longest(unknown, in_sandbox):
             problems = found[plugins] = _combined([each for one in plugins for each in on_host[one]], loading or [])
@@ -103,16 +103,30 @@ class Preflight:
             self._found[plugins] = found[plugins] or []
             self._unreported += self._found[plugins]
 
-    async def _prepare(self, jobs: Sequence[Job]) -> None:
-        files, shell = self._services.files, any("Bash" in job.plan.grants.tools for job in jobs)
+    async def _prepare_and_load(self, jobs: Sequence[Job], to_load: Sequence[Job]) -> list[list[Problem]]:
+        """Every run waits for both, so they overlap. A sandbox that cannot work explains itself best as it prepares."""
+
+        async def load() -> list[list[Problem]]:
+            await in_thread(partial(self._stage, jobs))
+            return await together(_load(job, self._services) for job in to_load)
+
+        loading, shell = asyncio.create_task(load()), any("Bash" in job.plan.grants.tools for job in jobs)
+        try:
+            if jobs and shell not in self._prepared_for_shell:
+                await self._services.sandbox.prepare(shell=shell)
+                self._prepared_for_shell |= {shell, False}
+            return await loading
+        finally:
+            loading.cancel()
+            await asyncio.gather(loading, return_exceptions=True)
+
+    def _stage(self, jobs: Sequence[Job]) -> None:
+        files = self._services.files
         for plan in {job.plan for job in jobs}:
             for inputs in (*plan.scaffold_files.values(), *plan.input_files.values()):
                 files.require_no_credential(inputs)
         for plugin in {plugin for job in jobs for plugin in job.plugins}:
             files.staged(plugin)
-        if jobs and shell not in self._prepared_for_shell:
-            await self._services.sandbox.prepare(shell=shell)
-            self._prepared_for_shell |= {shell, False}
 
     def _key(self, job: Job) -> str:
         files = [(str(plugin.path), self._services.files.plugin(plugin).digest) for plugin in job.plugins]

@@ -138,6 +138,10 @@ class SuiteFiles:
             self._staged[plugin] = copy
         return self._staged[plugin]
 
+    def remove_copies(self) -> None:
+        while self._staged:
+            shutil.rmtree(self._staged.popitem()[1], ignore_errors=True)
+
     def staged_as_listed(self, plugin: Plugin) -> bool:
         """Whether the copy is what the plugin's digest describes. Later edits do not reach it."""
         return plugin not in self._changed_before_staging

@@ -1,15 +1,19 @@
 """The tar archives that carry files into and out of a sandbox."""
 
 import io
+import os
+import stat
 import tarfile
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import IO
+
+_CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,38 @@ def _add(archive: tarfile.TarFile, name: str, source: str | Item) -> None:
             member.mode, data = 0o644, source.encode(errors="surrogateescape")
     member.size = len(data)
     archive.addfile(member, io.BytesIO(data))
+
+
+async def stream_folder(folder: Path) -> AsyncIterator[bytes]:
+    """An archive of a folder that nothing changes, made as it is sent, since a plugin can be large."""
+    # Each piece that is sent costs a round trip, so small files share one.
+    gathered = bytearray()
+    for piece in _archive_pieces(folder):
+        gathered += piece
+        if len(gathered) >= _CHUNK:
+            yield bytes(gathered)
+            gathered.clear()
+    yield bytes(gathered)
+
+
+def _archive_pieces(folder: Path) -> Iterator[bytes]:
+    for parent, folders, files in os.walk(folder):
+        prefix = os.path.relpath(parent, folder)
+        for name in (*folders, *files):
+            member, status = tarfile.TarInfo(f"{prefix}/{name}"), os.lstat(path := f"{parent}/{name}")
+            member.mtime, member.mode = int(status.st_mtime), 0o755 if status.st_mode & 0o100 else 0o644
+            if stat.S_ISDIR(status.st_mode):
+                member.type = tarfile.DIRTYPE
+            elif stat.S_ISLNK(status.st_mode):
+                member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)  # noqa: PTH115
+            else:
+                member.size = status.st_size
+            yield member.tobuf(tarfile.GNU_FORMAT)
+            if member.size:
+                with open(path, "rb") as file:  # noqa: PTH123
+                    while chunk := file.read(_CHUNK):
+                        yield chunk + bytes(-len(chunk) % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)
 
 
 def shared_mode(path: Path) -> int:

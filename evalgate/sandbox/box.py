@@ -130,7 +130,7 @@ class Box:
             await asyncio.gather(feeding, ending, return_exceptions=True)
         return Finished(int(code), self._output.decode(errors="replace"))
 
-    async def unpack(self, archive: bytes | Archive, into: PurePosixPath) -> None:
+    async def unpack(self, archive: bytes | Archive | AsyncIterator[bytes], into: PurePosixPath) -> None:
         argv = ["tar", "-x", "--no-same-owner", "-f", "-"]
         finished = await self.run(argv, cwd=into, stdin=archive, alone=False)
         if finished.code:

@@ -26,6 +26,7 @@ from evalgate.text import one_line
 T = TypeVar("T")
 
 LABEL = "evalgate.owner"
+_SHARED: tuple[Path | str, ...] = ("claude", "etc")
 _USER = "1000:1000"
 _ROOT = PurePosixPath("/sandbox")
 _LEAST_MEMORY, _MOST_MEMORY = 1 << 30, 4 << 30
@@ -51,15 +52,16 @@ class ContainerSandbox(Sandbox):
         self._image = image
         self._memory = min(_MOST_MEMORY, max(_LEAST_MEMORY, engine.memory // 3))
         self._guest = GUEST.read_text()
-        # The container that holds each plugin's volume. Claude Code's is under None.
-        self._holders: dict[Path | None, asyncio.Task[_Holder]] = {}
+        # The container that holds each plugin's volume, and those of Claude Code and /etc.
+        self._holders: dict[Path | str, asyncio.Task[_Holder]] = {}
         self._holding = AsyncExitStack()
+        self._building: asyncio.Future[None] | None = None
         self._calls: set[asyncio.Future[Any]] = set()
         self._open_runs = 0
 
     async def prepare(self, *, shell: bool) -> None:
         try:
-            await self._holder(None)
+            await together(map(self._holder, _SHARED))
             async with self.open("probe") as box:
                 tools = await box.run(["bash", "-c", "git --version && tar --version"], cwd=_ROOT)
                 claude = await box.run([str(volumes.CLAUDE), "--version"], cwd=_ROOT)
@@ -105,7 +107,7 @@ class ContainerSandbox(Sandbox):
     @asynccontextmanager
     async def _launch(self, name: str, plugins: Sequence[Path]) -> AsyncIterator[tuple[Layout, Pipe]]:
         try:
-            holders = [await self._holder(None), *await together(map(self._holder, plugins))]
+            holders = await together(map(self._holder, [*_SHARED, *plugins]))
         except UserError as error:
             # A run would be scored 0 for that, though an image or a download is no part of the plugin.
             raise SandboxFailed(str(error)) from error
@@ -118,6 +120,7 @@ class ContainerSandbox(Sandbox):
             "memswap_limit": self._memory,
             "oom_score_adj": 1000,
             "volumes_from": [f"{holder}:ro" for holder in holders],
+            # Podman makes its own /etc/hosts.
             "extra_hosts": {"sandbox": "127.0.0.1"},
         }
         self._open_runs += 1
@@ -127,18 +130,24 @@ class ContainerSandbox(Sandbox):
         finally:
             self._open_runs -= 1
 
-    async def _holder(self, plugin: Path | None) -> str:
+    async def _holder(self, held: Path | str) -> str:
         """Uploads on first use, and again if that failed or its holder has gone, as when the engine restarts."""
-        task = self._holders.get(plugin)
+        task = self._holders.get(held)
         if task is None or (task.done() and (task.exception() or task.result().has_ended)):
-            task = asyncio.create_task(self._hold_plugin(plugin) if plugin else self._hold_claude())
-            self._holders[plugin] = task
+            task = self._holders[held] = asyncio.create_task(self._new_holder(held))
         return (await asyncio.shield(task)).container
+
+    async def _new_holder(self, held: Path | str) -> "_Holder":
+        if self._building is None or self._building.done():
+            self._building = in_thread(self._image.build_if_missing)
+        with _engine_failures():
+            await asyncio.shield(self._building)
+        if held == "etc":
+            return await self._hold(self._image.tag, volumes.write_hosts, {}, volumes=["/etc"])
+        return await (self._hold_plugin(held) if isinstance(held, Path) else self._hold_claude())
 
     async def _hold_claude(self) -> "_Holder":
         claude, image = self._claude, self._image
-        with _engine_failures():
-            await in_thread(image.build_if_missing)
 
         def volume() -> str:
             # The holder's image can write to the volume, so one image must not fill it for another.
@@ -146,16 +155,20 @@ class ContainerSandbox(Sandbox):
 
         mount = docker.types.Mount(str(volumes.CLAUDE.parent), await self._call(volume))
         executable = partial(claude.path, image.architecture, self._scratch)
-        return await self._hold(lambda box: volumes.upload_claude(box, executable), {"mounts": [mount]})
+        return await self._hold(image.base, lambda box: volumes.upload_claude(box, executable), {"mounts": [mount]})
 
     async def _hold_plugin(self, plugin: Path) -> "_Holder":
         path = _plugin_path(plugin)
-        return await self._hold(lambda box: volumes.upload_plugin(box, plugin, path), {}, volumes=[str(path)])
+        return await self._hold(
+            self._image.base, lambda box: volumes.upload_plugin(box, plugin, path), {}, volumes=[str(path)]
+        )
 
-    async def _hold(self, fill: Callable[[Box], Awaitable[None]], host: Mapping[str, Any], **config: Any) -> "_Holder":
+    async def _hold(
+        self, image: str, fill: Callable[[Box], Awaitable[None]], host: Mapping[str, Any], **config: Any
+    ) -> "_Holder":
         async with AsyncExitStack() as stack:
             # It runs nothing of a plugin's. As root, it owns the volume, and the runs' user does not.
-            starting = self._container(self._image.base, host, user="0:0", network_disabled=True, **config)
+            starting = self._container(image, host, user="0:0", **config)
             container, pipe = await stack.enter_async_context(starting)
             holder = _Holder(container, pipe)
             layout = Layout(_ROOT, volumes.CLAUDE, ())
@@ -191,6 +204,7 @@ class ContainerSandbox(Sandbox):
             hostname="sandbox",
             working_dir="/",
             stdin_open=True,
+            network_disabled=True,
             environment={"LANG": "C.UTF-8", **_NO_PROXIES},
             labels={LABEL: self._scratch.name},
             healthcheck={"test": ["NONE"]},

@@ -127,4 +127,13 @@ class ProcessSandbox(Sandbox):
 
 
 def _copy(plugin: Path, into: Path) -> Path:
-    return Path(shutil.copytree(plugin, into / plugin.name, symlinks=True))
+    return Path(shutil.copytree(plugin, into / plugin.name, symlinks=True, copy_function=_copy_or_link))
+
+
+def _copy_or_link(source: str, target: str) -> None:
+    """Runs share installed packages, as under pnpm: they are most of a large plugin, and nothing edits them."""
+    if "/node_modules/" in source:
+        with suppress(OSError):
+            return os.link(source, target)
+    shutil.copy2(source, target)
+    return None

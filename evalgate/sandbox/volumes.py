@@ -6,16 +6,14 @@ and not the volume, since the engine would answer the name of a missing volume w
 """
 
 import mmap
-import tarfile
-import tempfile
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from secrets import token_hex
 from typing import cast
 
-from evalgate.sandbox.archive import Archive
+from evalgate.sandbox.archive import stream_folder
 from evalgate.sandbox.box import Box, SandboxFailed
 from evalgate.sandbox.engine import ENGINE_ERRORS, Engine
 from evalgate.tasks import in_thread
@@ -23,6 +21,7 @@ from evalgate.text import one_line
 
 CLAUDE = PurePosixPath("/opt/evalgate/claude")
 CLAUDE_LABEL = "evalgate.claude"
+_HOSTS = b"127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.0.1 sandbox\n"
 _KEPT_VERSIONS = 3
 # Whoever finishes first clears away the other uploads: those cut short, and those that are no longer needed.
 _PUBLISH = 'chmod 755 "$1" && sync "$1" && mv "$1" claude; rm -f upload-*; test -x claude'
@@ -53,17 +52,16 @@ async def upload_claude(holder: Box, executable: Callable[[], Path]) -> None:
 
 
 async def upload_plugin(holder: Box, plugin: Path, into: PurePosixPath) -> None:
-    with closing(await in_thread(partial(_pack, plugin))) as archive:
-        await holder.unpack(archive, into)
+    await holder.unpack(stream_folder(plugin), into)
 
 
-def _pack(folder: Path) -> Archive:
-    file = tempfile.TemporaryFile()  # noqa: SIM115 - the archive owns it
-    with tarfile.TarFile(fileobj=file, mode="w", format=tarfile.GNU_FORMAT, copybufsize=1 << 20) as archive:
-        archive.add(folder, ".", filter=_readable_by_all)
-    return Archive(file)
+async def write_hosts(holder: Box) -> None:
+    """Docker starts a container twice as fast with its networking off, but then leaves /etc/hosts empty.
 
-
-def _readable_by_all(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    member.mode = 0o755 if member.mode & 0o100 else 0o644
-    return member
+    A volume cannot be a single file, so runs share one that the engine has filled with the image's /etc.
+    """
+    # Podman mounts a file of its own there, which serves as well.
+    script = "cat >/etc/hosts || grep -q localhost /etc/hosts"
+    finished = await holder.run(["sh", "-c", script], cwd=PurePosixPath("/"), stdin=_HOSTS)
+    if finished.code:
+        raise SandboxFailed(f"The engine could not store /etc/hosts: {one_line(finished.output)}.")

@@ -153,7 +153,7 @@ def test_a_new_version_pushes_out_the_oldest_that_nobody_uses():
 
 def test_a_failed_build_or_download_is_never_a_runs_score_and_is_tried_again(docker_engine, monkeypatch):
     Image(connect(os.environ), None, None, os.environ, print).build_if_missing()
-    monkeypatch.setattr(Image, "build_if_missing", Mock(side_effect=[SandboxUnavailable("No network."), None]))
+    monkeypatch.setattr(Image, "build_if_missing", Mock(side_effect=[SandboxUnavailable("No network."), None, None]))
 
     async def main():
         async with new_sandbox() as sandbox:
