@@ -36,9 +36,14 @@ async def together(work: Iterable[Awaitable[T]]) -> list[T]:
     try:
         return await asyncio.gather(*tasks)
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_and_wait(*tasks)
+
+
+async def cancel_and_wait(*tasks: asyncio.Future[Any]) -> None:
+    """Returns once all of them have ended, and raises none of their errors."""
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def both(first: Awaitable[T], second: Awaitable[U]) -> tuple[T, U]:
@@ -51,6 +56,17 @@ async def both(first: Awaitable[T], second: Awaitable[U]) -> tuple[T, U]:
 async def until_any(*futures: asyncio.Future[Any]) -> None:
     """Returns once one of them is done. It cancels none and raises none of their errors."""
     await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+
+
+async def run_until(work: Awaitable[T], stop: asyncio.Future[Any]) -> asyncio.Future[T]:
+    """The work's ended task, which was cancelled if `stop` was done first."""
+    task = asyncio.ensure_future(work)
+    try:
+        await until_any(task, stop)
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+    return task
 
 
 class Changes:

@@ -30,6 +30,7 @@ from evalgate.sandbox.box import Box, Finished, SandboxFailed
 from evalgate.sandbox.egress import Egress
 from evalgate.sandbox.workspace import TooLarge, collect, list_files
 from evalgate.suite.model import MockServer
+from evalgate.tasks import cancel_and_wait
 from evalgate.text import timestamp
 
 _CHECK_SECONDS = 0.25
@@ -131,9 +132,7 @@ class RunAttempt:
                 box.interrupt()
             return await claude, output
         finally:
-            claude.cancel()
-            timing.cancel()
-            await asyncio.gather(claude, timing, return_exceptions=True)
+            await cancel_and_wait(claude, timing)
 
     async def _user_messages(self, output: LiveTrace) -> AsyncIterator[bytes]:
         message: str | None = self._job.case.prompt

@@ -29,7 +29,7 @@ from evalgate.results.withholding import WITHHELD, is_withheld, withhold, withho
 from evalgate.secrets import credentials_in
 from evalgate.suite.loader import load_suite
 from evalgate.suite.model import Case, Problem
-from evalgate.tasks import until_any
+from evalgate.tasks import run_until
 from evalgate.text import count, timestamp
 from evalgate.verdict.conclusion import conclude
 from evalgate.verdict.gates import plan_confirmation
@@ -229,10 +229,5 @@ class Evaluation:
 
 
 async def _unless_stopped(evaluator: Evaluator, work: Coroutine[Any, Any, T]) -> T | None:
-    task = asyncio.create_task(work)
-    try:
-        await until_any(task, evaluator.stopped)
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
+    task = await run_until(work, evaluator.stopped)
     return None if task.cancelled() and evaluator.stopped.done() else task.result()

@@ -21,7 +21,7 @@ from evalgate.ports import loopback_port
 from evalgate.providers.faults import NotRecorded
 from evalgate.recordings.store import Entry
 from evalgate.recordings.turns import TurnCache
-from evalgate.tasks import in_thread, until_any
+from evalgate.tasks import cancel_and_wait, in_thread, run_until
 from evalgate.text import one_line
 
 _TRIES = 4
@@ -64,8 +64,7 @@ class JudgeClient:
 
     async def close(self) -> None:
         if self._model:
-            self._model.cancel()
-            await asyncio.gather(self._model, return_exceptions=True)
+            await cancel_and_wait(self._model)
 
     async def ask(self, question: Question, session: Session, max_tokens: int) -> Reply:
         model = await asyncio.shield(self.warm_up())
@@ -138,12 +137,7 @@ class JudgeClient:
 
 
 async def _unless_failed(session: Session, asking: Awaitable[Reply]) -> Reply:
-    task = asyncio.ensure_future(asking)
-    try:
-        await until_any(task, session.failure)
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
+    task = await run_until(asking, session.failure)
     if not session.failure.done():
         return task.result()
     if isinstance(error := session.failure.result(), RetryRun):

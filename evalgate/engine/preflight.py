@@ -27,7 +27,7 @@ from evalgate.sandbox.box import SandboxFailed
 from evalgate.suite.model import Plugin, Problem, Suite
 from evalgate.suite.plugin_check import plugin_problems
 from evalgate.suite.problems import has_error
-from evalgate.tasks import both, in_thread, together
+from evalgate.tasks import both, cancel_and_wait, in_thread, together
 from evalgate.text import one_line, quoted
 
 # Asks whether the code in a folder may run. It returns None if there is nobody to ask.
@@ -117,8 +117,7 @@ class Preflight:
                 self._prepared_for_shell |= {shell, False}
             return await loading
         finally:
-            loading.cancel()
-            await asyncio.gather(loading, return_exceptions=True)
+            await cancel_and_wait(loading)
 
     def _stage(self, jobs: Sequence[Job]) -> None:
         files = self._services.files

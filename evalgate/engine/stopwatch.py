@@ -9,7 +9,7 @@ from evalgate.engine.scheduler import Place
 from evalgate.errors import RetryRun
 from evalgate.gateway.session import RunClock
 from evalgate.sandbox.box import Box, Usage
-from evalgate.tasks import now, until_any
+from evalgate.tasks import cancel_and_wait, now, until_any
 
 _TICK_SECONDS = 0.25
 # A tick that comes this late means that evalgate or the sandbox was not running.
@@ -91,9 +91,7 @@ async def run_timed(
             box.interrupt()
         finished = await running
     finally:
-        running.cancel()
-        timing.cancel()
-        await asyncio.gather(running, timing, return_exceptions=True)
+        await cancel_and_wait(running, timing)
     check_limits(await box.usage(), place.machine, lambda: not timed_out and mentions_a_kill(finished))
     if finished.code and not timed_out and stopwatch.is_starved and mentions_a_timeout(finished.output):
         raise starved_timer()

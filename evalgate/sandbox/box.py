@@ -15,6 +15,7 @@ from evalgate.ports import Port
 from evalgate.sandbox.archive import Archive
 from evalgate.sandbox.channel import Channel, Pipe, Stream
 from evalgate.sandbox.guest import CHUNK, EXIT, KILL, READY, RUN, SERVERS, STDERR, STDOUT, TERMINATE, USAGE
+from evalgate.tasks import cancel_and_wait
 from evalgate.text import one_line
 
 _KEPT_OUTPUT = 16_000
@@ -99,8 +100,7 @@ class Box:
             self._ports[name].url = f"http://127.0.0.1:{number}"
 
     async def close(self) -> None:
-        self._listening.cancel()
-        await asyncio.gather(self._listening, return_exceptions=True)
+        await cancel_and_wait(self._listening)
 
     async def run(
         self,
@@ -125,9 +125,7 @@ class Box:
                 feeding.result()
             code = await ending
         finally:
-            feeding.cancel()
-            ending.cancel()
-            await asyncio.gather(feeding, ending, return_exceptions=True)
+            await cancel_and_wait(feeding, ending)
         return Finished(int(code), self._output.decode(errors="replace"))
 
     async def unpack(self, archive: bytes | Archive | AsyncIterator[bytes], into: PurePosixPath) -> None:

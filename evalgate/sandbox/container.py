@@ -20,7 +20,7 @@ from evalgate.sandbox.channel import Pipe
 from evalgate.sandbox.claude import LinuxClaude
 from evalgate.sandbox.engine import ENGINE_ERRORS, Engine, reason
 from evalgate.sandbox.image import Image
-from evalgate.tasks import in_thread, together
+from evalgate.tasks import cancel_and_wait, in_thread, together
 from evalgate.text import one_line
 
 T = TypeVar("T")
@@ -86,9 +86,7 @@ class ContainerSandbox(Sandbox):
     async def close(self, *, hurry: bool) -> None:
         if not self._holders:
             return
-        for holder in self._holders.values():
-            holder.cancel()
-        await asyncio.gather(*self._holders.values(), return_exceptions=True)
+        await cancel_and_wait(*self._holders.values())
         self._holders.clear()
         await self._holding.aclose()
         with suppress(*ENGINE_ERRORS):
