@@ -94,7 +94,8 @@ inputs:
     description: Say what would run and about what it would cost, for free.
   cache:
     description: >-
-      Use recordings, renew them, allow nothing else, or ignore them. One of: use, refresh, only, off.
+      Use recordings, add a few fresh runs to them, renew them, allow nothing else, or ignore them.
+      One of: use, extend, refresh, only, off.
       By default `use`, and `refresh` in a scheduled run.
   cache-days:
     description: Days until a recording expires. By default, 7.

@@ -116,8 +116,10 @@ class LimitSettings:
 class CacheSettings:
     """Whether and where recordings are kept."""
 
-    cache: Literal["use", "refresh", "only", "off"] = _choice(
-        "use", "Use recordings, renew them, allow nothing else, or ignore them.", "use", "refresh", "only", "off"
+    cache: Literal["use", "extend", "refresh", "only", "off"] = _choice(
+        "use",
+        "Use recordings, add a few fresh runs to them, renew them, allow nothing else, or ignore them.",
+        *("use", "extend", "refresh", "only", "off"),
     )
     cache_dir: Path | None = _option(
         None, "Where recordings live. By default, the user's cache folder.", values.path, "DIR", in_action=False

@@ -18,6 +18,8 @@ class Driver:
 
     # Claude Code stays open after each answer, and `next_message` is asked.
     converses: ClassVar[bool] = False
+    # It differs from `Driver` only by stopping runs whose score is settled, so any run that ended by itself serves it.
+    only_saves_turns: ClassVar[bool] = False
 
     @classmethod
     def for_case(cls, case: Case) -> Self | None:

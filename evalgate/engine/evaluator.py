@@ -135,7 +135,7 @@ class Evaluator:
             budget=self.budget,
             store=Store(
                 cache_dir,
-                reads=settings.cache in ("use", "only"),
+                reads=settings.cache in ("use", "extend", "only"),
                 writes=settings.cache != "off" and not settings.dry_run,
                 days=settings.cache_days,
                 secrets=credentials,

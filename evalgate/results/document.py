@@ -133,6 +133,8 @@ class Run(Part):
     unscored_reason: PartialReason | None = None
     # "replayed" was executed again on recorded replies alone; "continued" went live part of the way.
     source: Literal["live", "continued", "replayed", "reused"] = "live"
+    # Why a live or continued run was paid for, such as "read skills/x/SKILL.md at turn 2".
+    paid_because: str | None = None
     # A digest of the model's replies. Runs that share it are one observation, not two.
     sample: str | None = None
     # What the agent's turns, and the judges and agent mocks, cost when they were live.
