@@ -12,6 +12,8 @@ DEFAULT_EVAL_DIR = "evals"
 MANIFEST = ".claude-plugin/plugin.json"
 MARKETPLACE = ".claude-plugin/marketplace.json"
 RULES_FILE = "evalgate.yaml"
+ROUTING_FILE = "routing.yaml"
+ROUTING_SPELLINGS = (ROUTING_FILE, "routing.yml")
 PROMPT_FILE = "prompt.md"
 CASE_FILE = "case.yaml"
 NEVER_CASES = frozenset({"results", "node_modules", ".git"})
@@ -37,6 +39,9 @@ def is_case(entries: Entries) -> bool:
 
 
 def holds_cases(folder: Path | str) -> bool:
+    """Routing queries count too."""
+    if any(Path(folder, name).is_file() for name in ROUTING_SPELLINGS):
+        return True
     pending = [folder]
     while pending:
         entries = readable_entries(pending.pop())
