@@ -18,6 +18,8 @@ class Driver:
 
     # Claude Code stays open after each answer, and `next_message` is asked.
     converses: ClassVar[bool] = False
+    # `is_decided` is asked.
+    stops_early: ClassVar[bool] = False
     # It differs from `Driver` only by stopping runs whose score is settled, so any run that ended by itself serves it.
     only_saves_turns: ClassVar[bool] = False
 
@@ -30,6 +32,10 @@ class Driver:
         """What the user says to the answer that ends this trace. None ends the run."""
         return None
 
-    def is_decided(self, messages: list[Json]) -> bool:
-        """Asked before each turn of the main agent, with the messages that it would send. True ends the run there."""
+    async def is_decided(self, trace: Trace) -> bool:
+        """Asked before each turn but the first, a subagent's too, with the trace so far. True ends the run there."""
         return False
+
+    def observe(self, messages: list[Json]) -> Json | None:
+        """What to keep of the run's first request, which no trace shows. It becomes the job's `observed`."""
+        return None

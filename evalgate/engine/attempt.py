@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from evalgate.agent import command
+from evalgate.agent.driver_watch import DriverWatch
 from evalgate.agent.live_trace import LiveTrace
 from evalgate.agent.plugin_faults import hook_faults, server_faults, skill_faults
 from evalgate.digests import digest
@@ -58,7 +59,6 @@ class RunAttempt:
             server_tools=("web_search_",) if "WebSearch" in job.plan.grants.tools else (),
             mcp=self._answer_mock,
             runs_code=job.runs_code,
-            is_decided=job.driver.is_decided,
         )
 
     async def run(
@@ -113,6 +113,8 @@ class RunAttempt:
         job, services, session = self._job, self._services, self._session
         session.processors, stopwatch = place, Stopwatch(box, place, session.clock)
         output = LiveTrace(lambda: stopwatch.is_starved, ending.timer_fired)
+        self._watch = DriverWatch(job.driver, output)
+        session.is_decided = self._watch.is_decided
         environment = command.claude_environment(box, services.provider, session.token)
         environment |= command.proxy_environment(box, services.sandbox) | job.plan.env
         arguments = command.run_arguments(job, box.layout, contained=services.sandbox.contained)
@@ -209,6 +211,7 @@ class RunAttempt:
             mock_recordings=[] if ended.error or mocks.aborted else mocks.recordings,
             refused_hosts=list(self._egress.refused),
             plugin_faults=[fault.model_dump() for fault in faults],
+            observed=self._watch.observed,
         )
 
     def _withheld_servers(self) -> list[str]:

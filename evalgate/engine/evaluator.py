@@ -207,9 +207,10 @@ class Evaluator:
                 runner.abandon(job, self.stopped.result())
                 self._settle(job, account)
 
-    def judge(self) -> RunJudge:
-        """For questions to the judge's model outside any run. They count against the cap, and are not recorded."""
-        judge = RunJudge("", self.budget.open(next(self._case_order), 1), self._judge, self._services, may_record=False)
+    def judge(self, *, may_record: bool = False) -> RunJudge:
+        """For questions to the judge's model outside any run. They count against the cap."""
+        account = self.budget.open(next(self._case_order), 1)
+        judge = RunJudge("", account, self._judge, self._services, may_record=may_record)
         judge.max_tokens = _ROOM_FOR_A_LONG_ANSWER
         return judge
 

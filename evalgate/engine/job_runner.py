@@ -49,6 +49,7 @@ class JobRunner:
                 self._services.gateway.stop(error)
             return
         run.live_judge_cost_usd += judge.live_cost
+        job.observed = finished.facts.observed
         if run.mocks:
             run.mocks["calls"]["costUsd"] = 0 if run.source == "reused" else finished.facts.mock_cost
         job.mock_recordings = self._services.secrets.redact_excerpts(finished.facts.mock_recordings)

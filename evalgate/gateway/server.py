@@ -134,8 +134,10 @@ class Gateway:
         session = call.session
         if session.processors:
             session.processors.use(0)
-        if call.is_agents_turn and call.agent is None and session.is_decided(call.conversation.body["messages"]):
-            session.was_decided = True
+        if call.is_agents_turn and call.demand and session.is_decided and not session.was_decided:
+            decided = await session.is_decided(call.conversation.body["messages"], call.agent is None)
+            session.was_decided |= decided
+        if session.was_decided:
             await asyncio.Future()
         try:
             turn = await self._turn(call)

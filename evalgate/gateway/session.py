@@ -132,8 +132,8 @@ class Session:
     processors: Processors | None = None
     # A reply can set off a shell or a hook, so each one waits for a processor.
     runs_code: bool = False
-    # Is given the messages of each turn of the main agent. Once it returns True, no further turn is answered.
-    is_decided: Callable[[list[Json]], bool] = lambda _: False
+    # Is given each agent's turn: its messages, and whether it is the main agent's. After True, no turn is answered.
+    is_decided: Callable[[list[Json], bool], Awaitable[bool]] | None = None
 
     token: str = field(default_factory=lambda: secrets.token_hex(16))
     # Set to the reason why the attempt must end.

@@ -73,6 +73,8 @@ class Job:
     # Its recordings may be stored.
     may_record: bool
     run: Run | None = None
+    # What its driver kept of the run's first request.
+    observed: dict[str, Any] | None = None
     mock_recordings: list[dict[str, Any]] = field(default_factory=list)
 
     @property

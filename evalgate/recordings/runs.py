@@ -48,6 +48,8 @@ class RunFacts:
     mock_recordings: list[dict[str, Any]] = field(default_factory=list)
     refused_hosts: list[str] = field(default_factory=list)
     plugin_faults: list[dict[str, Any]] = field(default_factory=list)
+    # What its driver kept of its first request.
+    observed: dict[str, Any] | None = None
     # The date on which it ran, and any earlier one that its recorded turns took for today's.
     days: list[str] = field(default_factory=list)
 

@@ -31,8 +31,10 @@ class FollowUps(Driver):
 
 @dataclass(frozen=True)
 class UntilFirstTool(Driver):
-    def is_decided(self, messages):
-        return any(message["role"] == "assistant" for message in messages)
+    stops_early = True
+
+    async def is_decided(self, trace):
+        return bool(trace.tool_calls)
 
 
 @pytest.fixture

@@ -1,0 +1,45 @@
+"""Shows a run to its driver before each turn, so that the driver can end it there."""
+
+import asyncio
+from contextlib import suppress
+
+from evalgate.agent.live_trace import LiveTrace
+from evalgate.drivers.base import Driver
+from evalgate.formats.messages import Json
+from evalgate.formats.trace import Trace, blocks_of
+
+_POLL_SECONDS = 0.01
+# If the trace lags for longer than this, the run only takes a turn more than it needs.
+_LONGEST_LAG_SECONDS = 2
+
+
+class DriverWatch:
+    """Joins the requests that the gateway sees to the trace that a driver reads."""
+
+    def __init__(self, driver: Driver, output: LiveTrace) -> None:
+        # What the driver kept of the main agent's first request.
+        self.observed: Json | None = None
+        self._driver = driver
+        self._output = output
+        self._has_started = False
+
+    async def is_decided(self, messages: list[Json], is_main_agent: bool) -> bool:
+        """Whether the turn with these messages is not to be taken. The first always is."""
+        if not self._has_started:
+            self._has_started, self.observed = True, self._driver.observe(messages)
+            return False
+        if not self._driver.stops_early:
+            return False
+        if is_main_agent:
+            await self._catch_up(messages)
+        return await self._driver.is_decided(Trace(self._output.text))
+
+    async def _catch_up(self, messages: list[Json]) -> None:
+        """A request can overtake the output that Claude Code wrote before it."""
+        latest = next(message for message in reversed(messages) if message["role"] == "user")
+        calls = (block.get("tool_use_id") for block in blocks_of({"message": latest}))
+        results = [f'"tool_use_id":"{call}"' for call in calls if call]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_LAG_SECONDS):
+                while not all(map(self._output.text.rpartition("\n")[0].__contains__, results)):
+                    await asyncio.sleep(_POLL_SECONDS)
