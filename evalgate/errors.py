@@ -13,6 +13,7 @@ PartialReason = Literal[
     "deadline",
     "machine_overloaded",
     "judge_refused",
+    "query_timed_out",
     "internal_error",
 ]
 

@@ -21,6 +21,7 @@ PARTIAL_REASONS: dict[PartialReason, str] = {
     "deadline": "deadline reached",
     "machine_overloaded": "machine overloaded",
     "judge_refused": "the judge refused",
+    "query_timed_out": "a routing query timed out",
     "internal_error": "a bug in evalgate",
 }
 CHANGES = {

@@ -146,6 +146,8 @@ class Run(Part):
     limit_hit: Literal["timeout", "max_turns"] | None = None
     # The plugin's own skills, commands and agents that the run invoked.
     skills_fired: list[str] = []
+    # Every skill, command and agent that the main agent chose, built-in ones too, by the name that Claude Code lists.
+    skills_chosen: list[str] | None = None
     tool_calls: int = 0
     failed_tool_calls: int = 0
     refused_hosts: list[str] = []
@@ -217,7 +219,15 @@ class GateFailure(Part):
     """A gate that was not met. The message's first line says which; any further lines give the cause and the fix."""
 
     gate: Literal[
-        "threshold", "min_delta", "regression", "failed_to_start", "hook_not_started", "load_error", "no_cases"
+        "threshold",
+        "min_delta",
+        "regression",
+        "precision",
+        "recall",
+        "failed_to_start",
+        "hook_not_started",
+        "load_error",
+        "no_cases",
     ]
     message: str
 
@@ -312,6 +322,78 @@ class CaseResult(Part):
     confirmation_runs: Arms | None = None
     base: CaseBase | None = None
     verdict: CaseVerdict = Field(default_factory=CaseVerdict)
+
+
+class QueryResult(Part):
+    """One routing query: what should take its prompt, its runs, and what did take it."""
+
+    nullable = ("skill",)
+
+    prompt: str
+    # Skills, commands and agents are named as Claude Code lists them, such as "plugin:skill".
+    skill: str | None = None
+    also_accepted: list[str] = []
+    # In place of `skill`: these must stay out, and anything else may take the prompt.
+    not_skills: list[str] = []
+    # It identifies the query, and is where its traces are.
+    dir: str
+    file: str | None = None
+    line: int | None = None
+    fingerprint: str | None = None
+    reaches_outside: bool = False
+    allow_hook_failures: bool = False
+    runs_planned: int = 1
+    # The planned runs, and then those that confirm a miss.
+    runs: list[Run] = []
+    # By the majority of its runs.
+    status: Literal["passed", "missed", "incomplete"] = "incomplete"
+    taken_by: list[str] = []
+    # Absent if the base has no such query.
+    passed_in_base: bool | None = None
+
+
+class Rate(Part):
+    """So many queries of so many. The value and its interval are absent if there are none."""
+
+    right: int = 0
+    total: int = 0
+    value: float | None = None
+    interval: Interval | None = None
+
+
+class SkillRouting(Part):
+    """How often one skill, command or agent takes its own queries, and no others."""
+
+    name: str
+    kind: Literal["skill", "command", "agent"] = "skill"
+    file: str | None = None
+    # The queries that it should take, in all shards together.
+    queries_found: int = 0
+    min_precision: float = 1.0
+    min_recall: float = 1.0
+    precision: Rate = Field(default_factory=Rate)
+    recall: Rate = Field(default_factory=Rate)
+
+
+class RoutingChange(Part):
+    """How routing changed from the base."""
+
+    status: Literal["unchanged", "within_noise", "improved", "regressed", "not_comparable"] = "not_comparable"
+    # Why it is not comparable.
+    reason: str | None = None
+    # Queries that passed in the base and are missed now, and the reverse.
+    lost: int = 0
+    gained: int = 0
+
+
+class Routing(Part):
+    """The queries of routing.yaml, and the figures of each skill under test."""
+
+    queries: list[QueryResult] = []
+    skills: list[SkillRouting] = []
+    # Before sharding.
+    queries_found: int = 0
+    change: RoutingChange | None = None
 
 
 class PluginInfo(Part):
@@ -466,6 +548,7 @@ class ResultDocument(Part):
     signal: Literal["SIGINT", "SIGTERM"] | None = None
     # Load errors, warnings and notes, such as a price that had to be assumed.
     problems: list[ProblemInfo] = []
+    routing: Routing | None = None
     base: BaseComparison | None = None
     # Comparable, complete results, oldest first. The last is this one, if it qualifies.
     trend: list[TrendPoint] = []

@@ -10,7 +10,7 @@ from evalgate.results.scores import all_runs, case_runs, has_no_unscored_run, sc
 from evalgate.text import count, listed, one_line
 
 _SIGNAL_CODES = {"SIGINT": 130, "SIGTERM": 143}
-_SCORE_GATES = ("threshold", "min_delta", "regression")
+_SCORE_GATES = ("threshold", "min_delta", "regression", "precision", "recall")
 _CAUSES: dict[PartialReason, str] = {
     "interrupted": "The suite was interrupted. Run it again to finish it.",
     "auth_failed": "The provider refused the credential. Check the key and its balance.",
@@ -22,6 +22,7 @@ _CAUSES: dict[PartialReason, str] = {
     "deadline": "The deadline came first. Run again to go on from the recordings, or raise --deadline-minutes.",
     "machine_overloaded": "The machine was too busy, short of memory or asleep. Run again, or use a larger one.",
     "judge_refused": "The judge model refused to answer. Reword the criteria or the mock, or change --judge-model.",
+    "query_timed_out": "A routing query kept timing out. Raise timeout_seconds in routing.yaml.",
     "internal_error": "evalgate hit a bug of its own. Please report it, with evalgate.log from the results folder.",
 }
 
@@ -111,11 +112,12 @@ def _load_failures(document: ResultDocument) -> list[GateFailure]:
         failures.append(GateFailure(gate="load_error", message=f"{lead}: {first}"))
     suite = document.suite
     empty_shard = is_shard(document) and suite.cases_found != 0
-    if not (document.cases or empty_shard or document.partial):
+    if not (document.cases or document.routing or empty_shard or document.partial):
         filtered = suite.case_filters or suite.tag_filters
         step = "Check --case and --tag." if filtered else "`evalgate validate` lists the cases that load."
         failures.append(GateFailure(gate="no_cases", message=f"No case ran. {step}"))
-    if document.cases and not is_shard(document) and all(case.verdict.status == "skipped" for case in document.cases):
+    all_skipped = document.cases and all(case.verdict.status == "skipped" for case in document.cases)
+    if all_skipped and not (is_shard(document) or document.routing):
         message = "--free-only skipped every case, so nothing was measured. Add a grader that needs no judge."
         failures.append(GateFailure(gate="no_cases", message=message))
     return failures

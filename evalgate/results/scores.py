@@ -67,4 +67,6 @@ def case_runs(case: CaseResult) -> list[Run]:
 
 
 def all_runs(document: ResultDocument) -> list[Run]:
-    return [run for case in document.cases for run in case_runs(case)]
+    """Those of the cases, and then those of the routing queries."""
+    queries = document.routing.queries if document.routing else []
+    return [run for runs in (*map(case_runs, document.cases), *(query.runs for query in queries)) for run in runs]

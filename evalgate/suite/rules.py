@@ -42,6 +42,19 @@ class Rule(Gates):
         return (not self.case or has_name(definition, self.case)) and (not self.tag or has_tag(definition, self.tag))
 
 
+class SkillGates(Spec):
+    """The gates on a skill's routing queries. Both are --threshold by default."""
+
+    min_precision: float = Field(default=1.0, ge=0, le=1, description="The least share of rightly taken queries.")
+    min_recall: float = Field(default=1.0, ge=0, le=1, description="The least share of its own queries that it takes.")
+
+
+class RoutingGates(SkillGates):
+    """The key `routing`: gates for every skill, and for some by name."""
+
+    skills: dict[str, SkillGates] = Field(default={}, description="Other gates for some skills, by name.")
+
+
 class RulesFile(Gates):
     """Gates for a suite's cases. Those at the top level hold for every case."""
 
@@ -49,6 +62,7 @@ class RulesFile(Gates):
     model_config = ConfigDict(title=layout.RULES_FILE, json_schema_extra=None)
 
     rules: list[Rule] = Field(default=[], description="Applied in order. A later rule wins, key by key.")
+    routing: RoutingGates = Field(default=RoutingGates(), description="Gates for the queries of routing.yaml.")
 
 
 _ADVICE = {
@@ -90,6 +104,12 @@ class RuleLoader:
             # A rule may turn the baseline off, but not back on: that would spend more than the operator asked for.
             chosen["ablation"] = "none"
         return Gates.model_validate(chosen)
+
+    def routing_gates(self, definition: CaseDefinition) -> tuple[RoutingGates, Document]:
+        """With the file that they are in. For a definition that `gates_for` has given gates."""
+        loaded = self._loaded[self._key(definition)]
+        assert loaded
+        return loaded.spec.routing, loaded.document
 
     def warn_of_unused(self, definitions: Sequence[CaseDefinition]) -> None:
         for key, loaded in self._loaded.items():
