@@ -70,6 +70,14 @@ inputs:
     description: Fail a case whose Δ is below this.
   base:
     description: An earlier result document to compare with. By default, the base branch's latest.
+  against:
+    description: A git ref or a folder whose plugin is run on today's cases, as the base.
+  margin:
+    description: The change in mean score within which two versions count as the same. By default, 0.2.
+  judge-ties:
+    description: Have the judge compare the two versions' results where their scores are equal.
+  models:
+    description: Run the suite on each of these models.
   fail-on-regression:
     description: Fail on a drop from the base that is beyond noise.
   report-only:
@@ -77,7 +85,7 @@ inputs:
   rules:
     description: Gate rules to use in place of the suite's evalgate.yaml.
   history:
-    description: A trend history to extend with this result. By default, the one in the default branch's artifact.
+    description: A history for the gates to read, and to extend with this result. By default, the one in the default branch's artifact.
   max-cost-usd:
     description: Stop before the provider's bill passes this.
     default: "20"

@@ -34,6 +34,7 @@ class Options(TypedDict, total=False):
     eval_dir: PathLike | None
     shard: str | tuple[int, int] | None
     model: str | None
+    models: str | Sequence[str] | None
     judge_model: str | None
     free_only: bool | None
     runs: int | None
@@ -42,6 +43,10 @@ class Options(TypedDict, total=False):
     max_runs: int | None
     min_delta: float | None
     base: PathLike | None
+    against: PathLike | None
+    against_missing: PathLike | None
+    margin: float | None
+    judge_ties: bool | None
     fail_on_regression: bool | None
     report_only: bool | None
     rules: PathLike | None
@@ -71,6 +76,7 @@ class Options(TypedDict, total=False):
     junit: PathLike | None
     report: PathLike | None
     history: PathLike | None
+    history_read_only: bool | None
     output_dir: PathLike | None
     traces: Literal["all", "offline", "none"] | None
     keep_temp: bool | None

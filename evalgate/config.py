@@ -66,6 +66,7 @@ class ModelSettings:
     """The models of the agent and the judge."""
 
     model: str | None = _option(None, "The agent's model, for every case.", metavar="MODEL")
+    models: tuple[str, ...] = _option((), "Run the suite on each of these models.", metavar="MODEL", many="words")
     judge_model: str = _option("haiku", "The model of judges and agent mocks.", metavar="MODEL")
     free_only: bool = _switch("Skip graders that call a judge.")
 
@@ -87,6 +88,16 @@ class GateSettings:
     )
     min_delta: float | None = _option(None, "Fail a case whose Δ is below this.", values.number(-1, 1), "D")
     base: Path | None = _option(None, "An earlier result document to compare with.", values.path, "FILE")
+    against: str | None = _option(
+        None, "A git ref or a folder whose plugin is run on today's cases, as the base.", metavar="REF"
+    )
+    against_missing: str | None = _option(
+        None, "Like --against, but only for cases that --base cannot be compared with.", metavar="REF", in_action=False
+    )
+    margin: float = _option(
+        0.2, "The change in mean score within which two versions count as the same.", values.number(0.01, 0.9), "D"
+    )
+    judge_ties: bool = _switch("Have the judge compare the two versions' results where their scores are equal.")
     fail_on_regression: bool = _switch("Fail on a drop from the base that is beyond noise.")
     report_only: bool = _switch("Report failed score gates without failing.")
     rules: Path | None = _option(None, "Gate rules to use in place of the suite's evalgate.yaml.", values.path, "FILE")
@@ -180,7 +191,10 @@ class OutputSettings:
     )
     junit: Path | None = _option(None, "Write JUnit XML here.", values.path, "FILE")
     report: Path | None = _option(None, "Write the HTML report here.", values.path, "PATH", in_action=False)
-    history: Path | None = _option(None, "A trend history to extend with this result.", values.path, "FILE")
+    history: Path | None = _option(
+        None, "A history for the gates to read, and to extend with this result.", values.path, "FILE"
+    )
+    history_read_only: bool = _switch("Leave the history as it is, as a pull request should.", in_action=False)
     output_dir: Path | None = _option(
         None, "Where results go, in place of a new folder in the suite's results/.", values.path, "DIR", in_action=False
     )
@@ -212,6 +226,8 @@ class Settings(OutputSettings, EngineSettings, GateSettings, Selection):
     def __post_init__(self) -> None:
         Selection.__post_init__(self)
         SandboxSettings.__post_init__(self)
+        if self.judge_ties and self.free_only:
+            raise UserError("--judge-ties calls a judge, and --free-only forbids that. Leave one of them out.")
 
 
 STDOUT = "-"

@@ -149,6 +149,7 @@ class Progress:
             result = "skipped by --free-only"
         elif run.status == "graded":
             result = f"{run.score:.2f}  {money(run.cost_usd)}  {run.source}"
+            result += f": {one_line(run.paid_because)}" if run.paid_because else ""
         else:
             result = run.status.replace("_", " ")
         note = run.error or (run.aborted and f"aborted: {run.aborted.reason}")

@@ -1,20 +1,65 @@
 """Asks git about a checkout, without running any program that its configuration names."""
 
 import hashlib
+import os
+import re
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
+
+# In the action's container the checkout may belong to another user, and its configuration must start no program.
+_GIT = ("git", "-c", "safe.directory=*", "-c", "core.fsmonitor=false")
+_LINK, _SUBMODULE = "120000", "160000"
 
 
 def ask_git(folder: Path, *question: str) -> str:
     """Empty where git is missing or has no answer."""
     if not shutil.which("git"):
         return ""
-    # In the action's container the checkout may belong to another user, and its configuration must start no program.
-    argv = ["git", "-c", "safe.directory=*", "-c", "core.fsmonitor=false", *question]
+    argv = [*_GIT, *question]
     done = subprocess.run(argv, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
     return "" if done.returncode else done.stdout.strip()
+
+
+def commit_of(repository: Path, ref: str) -> str | None:
+    return ask_git(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}") or None
+
+
+def check_out(repository: Path, commit: str, paths: Sequence[str], folder: Path) -> None:
+    """Writes these paths of a commit into a new repository, which borrows the objects but not the configuration.
+
+    Raises CalledProcessError if git cannot.
+    """
+    listing = ask_git(repository, "--literal-pathspecs", "ls-tree", "-r", "-z", "--full-tree", commit, "--", *paths)
+    entries = [re.split("[ \t]", line, maxsplit=3) for line in listing.split("\0") if line]
+    if not entries:
+        return
+    if any(mode == _LINK for mode, *_ in entries):
+        # A link may lead anywhere in the repository.
+        paths = ["."]
+    else:
+        paths = [path for path in paths if any(Path(name).is_relative_to(path) for *_, name in entries)]
+    common = (repository / ask_git(repository, "rev-parse", "--git-common-dir")).resolve()
+    # In a git hook, such variables as GIT_INDEX_FILE would point these commands at the user's own checkout.
+    local = ask_git(repository, "rev-parse", "--local-env-vars").split()
+    environment = {name: value for name, value in os.environ.items() if name not in local}
+
+    def git(*arguments: str) -> None:
+        settings = ["-c", f"core.hooksPath={os.devnull}", "-c", f"lfs.storage={common / 'lfs'}"]
+        argv = [*_GIT, *settings, "--literal-pathspecs", *arguments]
+        subprocess.run(argv, cwd=folder, env=environment, capture_output=True, text=True, errors="replace", check=True)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    git("init", "--quiet", "--template=", f"--object-format={'sha1' if len(commit) == 40 else 'sha256'}")
+    (folder / ".git/objects/info/alternates").write_bytes(os.fsencode(common / "objects") + b"\n")
+    # With the whole tree in the index, line endings follow the .gitattributes above the paths too.
+    git("read-tree", commit)
+    git("checkout", "--quiet", "--", *paths)
+    for mode, _, pinned, name in entries:
+        if mode == _SUBMODULE and (repository / name / ".git").exists():
+            check_out(repository / name, pinned, ["."], folder / name)
 
 
 def repository_of(folder: Path) -> Path | None:

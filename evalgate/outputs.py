@@ -30,7 +30,7 @@ def write_outputs(document: ResultDocument, folder: Path | None, settings: Outpu
     if document.signal and sum(document.aggregates.runs_by_source.values()) > _MOST_RUNS_IN_A_HURRY:
         warn("The HTML report was left out to stop quickly. `evalgate report` makes it from the result.")
         report = None
-    write_to(settings.history, extend_history)
+    write_to(settings.history, partial(extend_history, read_only=settings.history_read_only))
     write_to(folder and folder / DOCUMENT_NAME, write_document)
     write_to(Path(settings.json) if settings.json not in (None, STDOUT) else None, write_document)
     write_to(settings.junit, partial(write_report, format="junit"))

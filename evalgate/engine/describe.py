@@ -73,6 +73,8 @@ def describe_suite(suite: Suite, settings: Settings, provider: Provider) -> Suit
         tag_filters=list(settings.tag),
         shard=settings.shard and Shard(index=settings.shard[0], total=settings.shard[1]),
         cases_found=suite.cases_found,
+        margin=settings.margin,
+        models=list(settings.models) if len(settings.models) > 1 else None,
     )
 
 

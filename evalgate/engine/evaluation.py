@@ -2,46 +2,49 @@
 
 import asyncio
 import logging
+import math
 import time
 from asyncio import sleep
-from collections.abc import Coroutine, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from itertools import count as numbers
-from typing import Any, TypeVar
+from pathlib import Path
+from secrets import token_hex
 
 from evalgate import __version__
 from evalgate.bugs import known_failure
 from evalgate.config import Settings
-from evalgate.engine.describe import current_commit, describe_case, describe_problems, describe_suite
+from evalgate.engine.against import OtherVersion
+from evalgate.engine.describe import current_commit, describe_problems, describe_suite
 from evalgate.engine.evaluator import Evaluator, open_evaluator
 from evalgate.engine.events import Event, Listener, Notice, ProblemsFound, Retrying, RunFinished
+from evalgate.engine.model_list import suites_by_model
+from evalgate.engine.model_runs import ModelRuns
 from evalgate.engine.preflight import AskForTrust
+from evalgate.engine.rounds import Rounds, unless_stopped
+from evalgate.engine.ties import judge_ties
 from evalgate.errors import Unscored, UserError
 from evalgate.mocks.adoption import write_recordings
 from evalgate.plan.grants import sensitive_values, user_config_problems
 from evalgate.plan.jobs import Job, RunRequest
-from evalgate.plan.variants import Comparison
 from evalgate.providers.registry import choose_provider
-from evalgate.results.document import Arms, CaseResult, ResultDocument
+from evalgate.results.document import ProblemInfo, ResultDocument
+from evalgate.results.scores import own_runs
 from evalgate.results.storage import read_base
 from evalgate.results.withholding import WITHHELD, is_withheld, withhold, withhold_run
-from evalgate.secrets import credentials_in
-from evalgate.suite.loader import load_suite
-from evalgate.suite.model import Case, Problem
-from evalgate.tasks import run_until
+from evalgate.sandbox.scratch import scratch_folder
+from evalgate.secrets import Secrets, credentials_in
+from evalgate.suite.model import Problem
 from evalgate.text import count, timestamp
 from evalgate.verdict.conclusion import conclude
-from evalgate.verdict.gates import plan_confirmation
 from evalgate.verdict.trend import read_history
-
-T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
 
 class Evaluation:
-    """Runs each case's usual comparison, confirms near misses, and concludes. It writes traces, but no reports.
+    """Runs a suite on each model, in rounds, and concludes. It writes traces, but no reports.
 
     Making one loads the suite. That and its methods raise UserError for a set-up that cannot start.
     """
@@ -56,21 +59,29 @@ class Evaluation:
         self._started = time.monotonic()
         self.document = ResultDocument(started_at=timestamp(), evalgate_version=__version__)
         self._settings, self._environ, self._listener, self._ask_for_trust = settings, environ, listener, ask_for_trust
-        self._suite, provider = load_suite(settings), choose_provider(environ)
+        suites, provider = suites_by_model(settings), choose_provider(environ)
+        self._suite = next(iter(suites.values()))
         self._base = read_base(settings.base) if settings.base else None
-        if settings.history:
-            read_history(settings.history)
-        self.document.suite = describe_suite(self._suite, settings, provider)
+        self._history = read_history(settings.history).cases if settings.history else []
+        self._models: list[ModelRuns] = []
+        for model, suite in suites.items():
+            document = ResultDocument() if self._models else self.document
+            document.suite = describe_suite(suite, replace(settings, model=model), provider)
+            self._models.append(ModelRuns(suite, document, self._base, is_first=document is self.document))
         self.document.commit = current_commit(self._suite.root)
         name = self.document.started_at.replace(":", "-").replace(".", "-")
         self.folder = settings.output_dir or self._suite.results_dir / name
         # No output may show these.
         self.secrets = [*credentials_in(environ, provider.secrets), *sensitive_values(self._suite.plugins, settings)]
-        self._comparisons = {case: Comparison.usual(case) for case in self._suite.cases}
-        self._results: dict[Case, CaseResult] = {}
+        # While it is a list, problems go there: those of the other version are not the suite's.
+        self._held_back: list[ProblemInfo] | None = None
+        self._scratch = Path()
         self._evaluator: Evaluator | None = None
         self._stop_reason: Unscored | None = None
-        self._report([*self._suite.problems, *user_config_problems(self._suite.plugins, settings)])
+        problems = dict.fromkeys(problem for suite in suites.values() for problem in suite.problems)
+        self._report([*problems, *user_config_problems(self._suite.plugins, settings)])
+        self._other = self._find_other_version()
+        self.document.suite.against = self._other.description if self._other else None
 
     @property
     def has_private_runs(self) -> bool:
@@ -90,7 +101,9 @@ class Evaluation:
         if not self._suite.cases:
             return None
         async with self._open_evaluator() as evaluator:
-            return evaluator.estimate(await self._plan(evaluator), self._base)
+            ours, theirs = await self._plan(evaluator, self._rounds(evaluator))
+            order = {plan: index for index, plan in enumerate(dict.fromkeys(job.plan for job in ours))}
+            return evaluator.estimate(sorted(ours + theirs, key=lambda job: order[job.plan]), self._base)
 
     async def run(self, seconds_used: float = 0) -> ResultDocument:
         """`seconds_used` of the deadline's time had passed before this evaluation was made."""
@@ -113,8 +126,10 @@ class Evaluation:
                 self._evaluator, document.claude_version = evaluator, evaluator.claude_version
                 if self._stop_reason:
                     self.stop(self._stop_reason)
-                if jobs := await _unless_stopped(evaluator, self._plan(evaluator)):
-                    await self._run_jobs(evaluator, jobs)
+                rounds = self._rounds(evaluator)
+                jobs, _ = await unless_stopped(evaluator, self._plan(evaluator, rounds)) or ([], [])
+                if jobs:
+                    await self._run_jobs(evaluator, rounds, jobs)
             failure = evaluator.stopped.result() if evaluator.stopped.done() else None
         except (Exception, asyncio.CancelledError) as error:
             task, failure = asyncio.current_task(), known_failure(error)
@@ -126,74 +141,120 @@ class Evaluation:
         if isinstance(failure, Unscored):
             document.partial_reason, document.partial_message = failure.reason, str(failure)
         document.cost_usd = self._evaluator.budget.spent if self._evaluator else 0
+        for other in document.other_models or ():
+            other.cost_usd = math.fsum(run.cost_usd for run in own_runs(other))
 
-    def _open_evaluator(self) -> AbstractAsyncContextManager[Evaluator]:
+    @asynccontextmanager
+    async def _open_evaluator(self) -> AsyncIterator[Evaluator]:
         settings, shards = self._settings, self._settings.shard[1] if self._settings.shard else 1
-        return open_evaluator(
-            self._suite, settings, self._environ, self._on_event, ask_for_trust=self._ask_for_trust, shards=shards
-        )
+        async with AsyncExitStack() as stack:
+            if self._other:
+                self._scratch = await stack.enter_async_context(scratch_folder(f"base-{token_hex(4)}"))
+                if settings.cache == "off":
+                    # The two versions share runs through recordings, so this evaluation has some of its own.
+                    settings = replace(settings, cache="refresh", cache_dir=self._scratch / "recordings")
+            yield await stack.enter_async_context(
+                open_evaluator(
+                    self._suite,
+                    settings,
+                    self._environ,
+                    self._on_event,
+                    ask_for_trust=self._ask_for_trust,
+                    shards=shards,
+                )
+            )
 
-    async def _plan(self, evaluator: Evaluator) -> list[Job]:
-        jobs = await evaluator.plan(
-            RunRequest(case, variant, repeat)
-            for case, comparison in self._comparisons.items()
-            for variant in comparison.variants
-            for repeat in range(case.runs)
-        )
+    def _rounds(self, evaluator: Evaluator) -> Rounds:
+        async def plan_quietly(requests: list[RunRequest]) -> tuple[list[Job], list[ProblemInfo]]:
+            found: list[ProblemInfo] = []
+            self._held_back = found
+            try:
+                return await evaluator.plan(requests), found
+            finally:
+                self._held_back = None
+
+        async def run_batch(jobs: Sequence[Job]) -> None:
+            await evaluator.run(jobs, self.folder, keep_workspaces=self._settings.keep_temp)
+
+        return Rounds(evaluator, self._models, self._history, self._listener, plan_quietly, run_batch)
+
+    async def _plan(self, evaluator: Evaluator, rounds: Rounds) -> tuple[list[Job], list[Job]]:
+        """Today's jobs, and those of --against, so that a version that does not load is found before any spend."""
+        jobs = await rounds.plan()
         self.document.suite.sandbox = evaluator.sandbox.name
-        # A baseline is not worth paying for when the plugin does not load.
-        measurable = {job.case for job in jobs if job.variant is self._comparisons[job.case].candidate}
-        return [job for job in jobs if job.case in measurable]
+        if jobs and self._other and self._settings.against:
+            return jobs, await rounds.plan_other(self._other, (job.case for job in jobs), self._scratch)
+        return jobs, []
 
-    async def _run_jobs(self, evaluator: Evaluator, jobs: list[Job]) -> None:
-        document = self.document
+    async def _run_jobs(self, evaluator: Evaluator, rounds: Rounds, jobs: list[Job]) -> None:
         self._make_folder()
-        plans = dict.fromkeys(job.plan for job in jobs)
-        self._results = {plan.case: describe_case(plan, self._suite.root) for plan in plans}
-        document.cases, document.suite.concurrency = list(self._results.values()), evaluator.concurrency
+        self.document.suite.concurrency = evaluator.concurrency
+        self._describe_cases(jobs)
         self._listener(
             Notice(
-                f"{count(len(plans), 'case')}, {count(len(jobs), 'run')}, up to {evaluator.concurrency} at once. "
+                f"{count(len(self.document.cases), 'case')}, {count(len(jobs), 'run')}, "
+                f"up to {evaluator.concurrency} at once. "
                 f"Sandbox: {evaluator.sandbox.name}. Claude Code {evaluator.claude_version}. "
                 f"Credential: {evaluator.provider.credential or 'none'}."
             )
         )
-        await evaluator.run(jobs, self.folder, keep_workspaces=self._settings.keep_temp)
-        self._add_runs(jobs, confirmation=False)
-        await self._confirm(evaluator)
+        await rounds.run(jobs)
+        await unless_stopped(evaluator, self._choose_cases_to_compare(rounds))
+        await rounds.run_further()
+        if self._settings.judge_ties:
+            await unless_stopped(evaluator, self._judge_ties(evaluator))
         try:
             write_recordings(self.folder, ((job.case, job.mock_recordings) for job in jobs))
         except OSError as error:
             self._report([Problem("warning", f"the mocks' answers could not be saved: {error}")])
 
-    async def _confirm(self, evaluator: Evaluator) -> None:
-        while not evaluator.stopped.done() and (wanted := plan_confirmation(self.document, self._base)):
-            requests = []
-            for case, result in self._results.items():
-                extra = result.confirmation_runs or Arms()
-                done = [*result.arms.with_, *extra.with_], [*(result.arms.without or ()), *(extra.without or ())]
-                for variant, runs, more in zip(
-                    self._comparisons[case].variants, done, wanted.get(case.dir, ()), strict=False
-                ):
-                    requests += [RunRequest(case, variant, len(runs) + index) for index in range(more)]
-            cases, runs_to_come = count(len(wanted), "borderline case"), count(len(requests), "more run")
-            self._listener(Notice(f"Confirming {cases} with {runs_to_come}."))
-            jobs = await _unless_stopped(evaluator, evaluator.plan(requests)) or []
-            await evaluator.run(jobs, self.folder, keep_workspaces=self._settings.keep_temp)
-            self._add_runs(jobs, confirmation=True)
+    def _describe_cases(self, jobs: Sequence[Job]) -> None:
+        top = self.document
+        for model in self._models:
+            model.describe_cases(jobs)
+        top.other_models = [model.document for model in self._models[1:]] or None
+        for other in top.other_models or ():
+            own = {"model_override": other.suite.model_override, "ablation": other.suite.ablation}
+            other.suite = top.suite.model_copy(update=own)
+            other.started_at, other.commit, other.claude_version = top.started_at, top.commit, top.claude_version
 
-    def _add_runs(self, jobs: Sequence[Job], *, confirmation: bool) -> None:
-        for job in jobs:
-            assert job.run
-            result = self._results[job.case]
-            if confirmation:
-                arms = result.confirmation_runs = result.confirmation_runs or Arms()
-            else:
-                arms = result.arms
-            if job.variant is self._comparisons[job.case].candidate:
-                arms.with_.append(job.run)
-            else:
-                arms.without = [*(arms.without or ()), job.run]
+    async def _choose_cases_to_compare(self, rounds: Rounds) -> None:
+        if not self._other:
+            return
+        everywhere = bool(self._settings.against)
+        chosen = {model: list(model.results) if everywhere else model.cases_without_base() for model in self._models}
+        if not everywhere and (missing := [case for cases in chosen.values() for case in cases]):
+            try:
+                await rounds.plan_other(self._other, missing, self._scratch)
+            except UserError as error:
+                self._report([Problem("warning", str(error))])
+                return
+        for model, cases in chosen.items():
+            model.compare_with_other(cases)
+
+    async def _judge_ties(self, evaluator: Evaluator) -> None:
+        cases = [case for model in self._models for case in model.document.cases]
+        try:
+            await judge_ties(evaluator, cases, self.folder, Secrets(self.secrets))
+        except Unscored as error:
+            # No gate rests on the judge's preferences.
+            cause = WITHHELD if self.has_private_runs and error.reason == "provider_error" else error
+            self._report([Problem("warning", f"The judge did not compare the runs with equal scores. {cause}")])
+
+    def _find_other_version(self) -> OtherVersion | None:
+        settings = self._settings
+        if not (settings.against or settings.against_missing):
+            if settings.judge_ties:
+                fix = "Add --against REF, or leave it out."
+                self._report([Problem("warning", "--judge-ties has no other version to compare with.", fix=fix)])
+            return None
+        try:
+            return OtherVersion(self._suite, settings)
+        except UserError as error:
+            if settings.against:
+                raise
+            self._report([Problem("warning", str(error))])
+            return None
 
     def _make_folder(self) -> None:
         """Two evaluations of one suite can start within the same millisecond."""
@@ -218,6 +279,9 @@ class Evaluation:
     def _on_event(self, event: Event) -> None:
         """A log has the same readers as the results, so it is kept from the same things."""
         match event:
+            case ProblemsFound() if self._held_back is not None:
+                self._held_back += event.problems
+                return
             case ProblemsFound():
                 self.document.problems += event.problems
             case Retrying() if self.has_private_runs:
@@ -226,8 +290,3 @@ class Evaluation:
                 event = replace(event, run=event.run.model_copy(deep=True))
                 withhold_run(event.run)
         self._listener(event)
-
-
-async def _unless_stopped(evaluator: Evaluator, work: Coroutine[Any, Any, T]) -> T | None:
-    task = await run_until(work, evaluator.stopped)
-    return None if task.cancelled() and evaluator.stopped.done() else task.result()

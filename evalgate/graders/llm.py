@@ -65,7 +65,7 @@ class LlmGrader(GraderSpec):
             fit = fit_lines if self.focus == "mock_calls" else fit_text
             work = fit(target_text(self.focus, evidence))
         introduction = f"The work is {what}.{_LAYOUTS.get(str(self.focus), '')}"
-        content = [_text_block(opening, _quotation("work", introduction, work), closing)]
+        content = [_text_block(opening, quotation("work", introduction, work), closing)]
         return Question(content, excerpt(work.text), _cut_notices({what: work}))
 
     def problems(self) -> Iterator[KeyProblem]:
@@ -99,8 +99,8 @@ class BaselineGrader(GraderSpec):
         work = fit_lines(whole_run, JUDGE_BYTES - utf8_size(reference.text))
         question = _text_block(
             _criteria(self.criteria),
-            _quotation("reference", _REFERENCE, reference),
-            _quotation("work", f"The work is the trace of a new run.{_LAYOUTS['trace']}", work),
+            quotation("reference", _REFERENCE, reference),
+            quotation("work", f"The work is the trace of a new run.{_LAYOUTS['trace']}", work),
             "By the criteria, is the new run at least as good as the reference? It passes unless it is worse. "
             f"{_CLOSING}",
         )
@@ -118,7 +118,7 @@ def _text_block(*texts: str) -> dict[str, Any]:
     return {"type": "text", "text": "\n\n".join(texts)}
 
 
-def _quotation(name: str, introduction: str, fitted: FittedText) -> str:
+def quotation(name: str, introduction: str, fitted: FittedText) -> str:
     if not fitted.text:
         return f"{introduction} It is empty."
     # A text cannot hold its own digest, so it cannot close the quotation.

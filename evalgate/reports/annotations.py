@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import chain
 
-from evalgate.reports import overview
+from evalgate.reports import comparison, overview
 from evalgate.reports.cases import explanation, failed_graders, worst_first
 from evalgate.reports.links import Links, repository_path
 from evalgate.reports.plugin_faults import summarize_faults
@@ -34,6 +34,7 @@ def render_annotations(document: ResultDocument, links: Links) -> str:
     errors = [_of_problem(problem) for problem in overview.problems(document, "error")]
     warnings = [Annotation("Hook or server did not work", fault.text) for fault in faults if not fault.fails_a_case]
     warnings += map(_of_problem, overview.problems(document, "warning"))
+    warnings += [Annotation("Flaky case", notice) for notice in comparison.flake_notices(document)]
     # Failed gates under --report-only must not look like the cause of a red check. They follow the first warnings,
     # so that neither kind crowds the other out.
     if document.verdict.exit_code == 0:

@@ -67,9 +67,15 @@ def needs_attention(case: CaseResult) -> bool:
 
 
 def passed_with_warnings(case: CaseResult) -> bool:
-    """It passed, but under loosened gates, on a run that was cut short, or with a hook or a server that failed."""
+    """It passed, but as a flake, under loosened gates, on a run that was cut short, or with a failed hook or server."""
     troubled = any(ending(run) or run.plugin_faults for run in arm_runs(case, "with"))
-    return case.verdict.status == "passed" and (troubled or _is_loosened(case))
+    forgiven = bool(case.verdict.flaky and case.verdict.flaky.forgiven)
+    return case.verdict.status == "passed" and (troubled or forgiven or _is_loosened(case))
+
+
+def is_as_in_base(case: CaseResult) -> bool:
+    change = case.verdict.change
+    return bool(change and change.status == "unchanged" and not (case.base and case.base.is_new))
 
 
 def _is_loosened(case: CaseResult) -> bool:
@@ -137,7 +143,9 @@ def _faults(case: CaseResult) -> Iterator[str]:
 
 def _instability(case: CaseResult, graded: list[Run]) -> Iterator[str]:
     passed = sum(run.passed for run in graded)
-    if case.aggregates.score is not None and 0 < passed < len(graded):
+    if flaky := case.verdict.flaky:
+        yield f"flaky: {figures.percent(flaky.rate)} of {flaky.runs} runs"
+    elif case.aggregates.score is not None and 0 < passed < len(graded):
         yield f"unstable: {passed}/{len(graded)} passed"
 
 

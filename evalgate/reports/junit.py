@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from evalgate.reports import cases, figures, overview
+from evalgate.reports import cases, comparison, figures, overview
 from evalgate.reports.cases import explanation
 from evalgate.reports.links import Links, repository_path
 from evalgate.reports.plugin_faults import FaultSummary, summarize_faults
@@ -25,6 +25,8 @@ def render_junit(document: ResultDocument, links: Links) -> str:
     if document.started_at:
         suite.timestamp = one_line(document.started_at)
     suite.add_property("verdict", overview.headline(document))
+    for line in comparison.answer_lines(document):
+        suite.add_property("answer", one_line(line, 600))
     for figure in overview.key_figures(document):
         suite.add_property(figure.label, figure.value)
     for note in overview.caveats(document) + overview.totals(document):
@@ -78,7 +80,7 @@ def _test(document: ResultDocument, case: CaseResult) -> TestCase:
         result = Failure(one_line(gate.summary, 400), gate.gate) if gate else Error(_measures(case), "incomplete")
         result.text = inert("\n".join(filter(None, [*explanation(case), reproduce_command(document, case)])))
         test.result = [result]
-    test.system_out = _measures(case)
+    test.system_out = "\n".join([_measures(case), *(one_line(line, 600) for line in comparison.preferences(case))])
     return test
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from jinja2 import Template
 
-from evalgate.reports import gfm, overview
-from evalgate.reports.cases import flags, needs_attention, passed_with_warnings, worst_first
+from evalgate.reports import gfm, models, overview
+from evalgate.reports.cases import flags, is_as_in_base, needs_attention, passed_with_warnings, worst_first
 from evalgate.reports.links import Links
 from evalgate.reports.plugin_faults import summarize_faults
 from evalgate.reports.templating import environment
@@ -20,7 +20,7 @@ COMMENT_CHARACTERS = 65_536
 SUMMARY_BYTES = 1024 * 1024
 # The headings, folds and "and N more" lines between the parts that are measured.
 _CONNECTING_TEXT = 2000
-# With more cases than this, those that passed are folded away.
+# With more cases than this, those that passed are folded away. Those that are as in the base always are.
 _MOST_OPEN_ROWS = 15
 # Further warnings are folded away with the notes.
 _MOST_OPEN_WARNINGS = 5
@@ -73,7 +73,8 @@ def _render(document: ResultDocument, links: Links, budget: SizeBudget, *, with_
     macros: Any = _template().make_module({"document": document, "links": links, "gfm": gfm, **shown})
     ranked = worst_first(document.cases)
     urgent = [case for case in ranked if needs_attention(case) or passed_with_warnings(case)]
-    passing = ranked[len(urgent) :]
+    passing = sorted(ranked[len(urgent) :], key=is_as_in_base)
+    by_model, judged = models.rows(document), [case for case in ranked if case.preferences]
     advised = [case for case in ranked if case.verdict.findings and not needs_attention(case)]
     errors = overview.problems(document, "error")
     faults, warnings = summarize_faults(document), overview.problems(document, "warning")
@@ -85,25 +86,31 @@ def _render(document: ResultDocument, links: Links, budget: SizeBudget, *, with_
     error_lines = budget.fill(map(macros.problem, errors), 0.25 if urgent else 0.8)
     fault_lines = budget.fill(map(macros.fault, faults), 0.4)
     warning_lines = budget.fill(map(macros.problem, warnings[:_MOST_OPEN_WARNINGS]), 0.2)
+    model_rows = budget.fill((macros.model_row(*row) for row in by_model), 0.4)
     urgent_rows = budget.fill(map(macros.row, urgent), 0.6)
     folds = budget.fill(map(macros.fold, _worth_explaining(urgent[: len(urgent_rows)])), 0.95)
     urgent_rows += budget.fill(map(macros.row, urgent[len(urgent_rows) :]))
     trend = budget.fill([macros.trend()] if with_trend and len(document.trend) > 1 else [])
     passing_rows = budget.fill(map(macros.row, passing if len(urgent_rows) == len(urgent) else []), 0.8)
+    reasons = budget.fill(map(macros.preferences, judged), 0.7)
     advice = budget.fill(map(macros.advice, advised), 0.7)
     further = warnings[len(warning_lines) :]
     notes = further + overview.problems(document, "note")
     note_lines = budget.fill(map(macros.problem, notes))
 
-    folded = len(ranked) > _MOST_OPEN_ROWS
+    changed = sum(not is_as_in_base(case) for case in passing)
+    # The table by model has every case already.
+    opened = 0 if by_model or len(urgent) + changed > _MOST_OPEN_ROWS else changed
     sections = [
         head,
         "".join(gates),
         macros.listing("Load errors", error_lines, len(errors)),
         macros.listing("Hooks and servers that did not work", fault_lines, len(faults)),
-        macros.table(urgent_rows if folded else urgent_rows + passing_rows),
+        macros.model_table(model_rows, len(by_model)),
+        macros.table(urgent_rows + passing_rows[:opened]),
         *folds,
-        macros.passing_table(passing_rows, passing) if folded else "",
+        macros.passing_table(passing_rows[opened:], passing[opened:], unchanged=opened == changed),
+        macros.folded_listing("The judge on equal scores: A is this version, B the base", reasons, len(judged)),
         macros.left_out(len(ranked) - len(urgent_rows + passing_rows), len(_worth_explaining(urgent)) - len(folds)),
         macros.listing("Warnings", warning_lines, len(warning_lines)),
         macros.folded_listing("More warnings and notes" if further else "Notes", note_lines, len(notes)),

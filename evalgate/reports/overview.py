@@ -1,18 +1,20 @@
 """What every report says of the suite as a whole, in plain text that each format escapes."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from evalgate.reports import figures
+from evalgate.reports import comparison, figures, models
 from evalgate.reports.cases import CHANGES, PARTIAL_REASONS
 from evalgate.results.document import GateFailure, Loosening, ProblemInfo, ResultDocument, Run, SuiteAggregates
 from evalgate.results.exit_code import load_errors
-from evalgate.results.scores import all_runs, failed_to_start, has_unchecked_min_delta
+from evalgate.results.scores import all_runs, failed_to_start, has_unchecked_min_delta, past_scores
 from evalgate.text import count, listed, one_line
 
 _MOST_IN_HEADLINE = 5
 _MOST_NOTICES = 20
+_MOST_CAUSES = 3
 _SOURCES = {"live": "live", "continued": "continued live from a recording", "replayed": "replayed", "reused": "reused"}
 
 
@@ -108,12 +110,13 @@ def key_figures(document: ResultDocument) -> list[Figure]:
     if overall.mean_delta is not None:
         paired = sum(case.aggregates.delta is not None for case in document.cases)
         share = f"over {paired:,} of {len(document.cases):,} cases" if paired < len(document.cases) else ""
-        remarks = (figures.clarity(overall.delta_clear), _interval(figures.delta_range(overall.delta_interval)), share)
+        remarks = (figures.clarity(overall.delta_clear), _interval(overall), share)
         found.append(Figure("Mean Δ", figures.signed(overall.mean_delta), "; ".join(filter(None, remarks))))
     if overall.overall_score is not None:
         found.append(Figure("Score", figures.score(overall.overall_score)))
     base = document.base
-    if base and base.status != "not_comparable" and base.change is not None and not document.partial:
+    compares = base and base.status != "not_comparable" and not (document.partial or models.by_model(document))
+    if base and compares and base.change is not None:
         found.append(Figure("From base", figures.signed(base.change), CHANGES[base.status]))
     live_cost = document.aggregates.live_cost_usd
     saved = live_cost > document.cost_usd and figures.money(live_cost) != figures.money(document.cost_usd)
@@ -121,8 +124,12 @@ def key_figures(document: ResultDocument) -> list[Figure]:
     return [*found, Figure("Spent", figures.money(document.cost_usd), remark)]
 
 
-def _interval(span: str) -> str:
-    return span and f"95% interval {span}"
+def _interval(overall: SuiteAggregates) -> str:
+    """It allows for the widest spread that scores can have, so it is left out where the runs show more than it does."""
+    interval = overall.delta_interval
+    if not interval or (overall.delta_clear and interval.low <= 0 <= interval.high):
+        return ""
+    return f"95% interval {figures.delta_range(interval)}"
 
 
 def caveats(document: ResultDocument) -> list[str]:
@@ -139,6 +146,7 @@ def caveats(document: ResultDocument) -> list[str]:
         found.append("Free graders only (`--free-only`): graders that call a judge were skipped.")
     if unchecked := [case.name for case in document.cases if has_unchecked_min_delta(case)]:
         found.append(f"The minimum Δ was not checked for {listed(unchecked)}, which ran without a baseline.")
+    found += comparison.flake_notices(document)
     return [*found, *loosening_notices(document), *_selection(document), *_comparison(document)]
 
 
@@ -163,7 +171,8 @@ def _selection(document: ResultDocument) -> Iterator[str]:
 def _comparison(document: ResultDocument) -> Iterator[str]:
     base = document.base
     if base is None and document.suite.fail_on_regression:
-        yield "There is no base to compare with, so `--fail-on-regression` checked nothing."
+        checked = "went by the history alone" if any(map(past_scores, document.cases)) else "checked nothing"
+        yield f"There is no base to compare with, so `--fail-on-regression` {checked}."
     if base and base.status == "not_comparable":
         yield f"Not comparable with the base. {base.reason or ''}".strip()
     elif base and document.suite.fail_on_regression:
@@ -175,7 +184,18 @@ def _comparison(document: ResultDocument) -> Iterator[str]:
 def totals(document: ResultDocument) -> list[str]:
     """Where the runs came from, what they cost, and what they ran on."""
     runs = all_runs(document)
-    return [line for line in (_sources(document, runs), _costs(document, runs), _setup(document)) if line]
+    lines = _sources(document, runs), _causes(document, runs), _costs(document, runs), _setup(document)
+    return [line for line in lines if line]
+
+
+def _causes(document: ResultDocument, runs: list[Run]) -> str:
+    """Why runs were paid for, unless all have the same plain reason: no recordings, or none in use."""
+    causes = Counter(re.sub(r" at turn \d+$", "", run.paid_because) for run in runs if run.paid_because)
+    if set(causes) <= {"nothing was recorded"} or document.suite.cache in ("off", "refresh"):
+        return ""
+    parts = [f"{one_line(cause, 100)} ({count(times, 'run')})" for cause, times in causes.most_common(_MOST_CAUSES)]
+    others = [count(len(causes) - _MOST_CAUSES, "other cause")] if len(causes) > _MOST_CAUSES else []
+    return f"Paid because: {'; '.join(parts + others)}."
 
 
 def _sources(document: ResultDocument, runs: list[Run]) -> str:

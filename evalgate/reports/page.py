@@ -17,7 +17,7 @@ from evalgate.reports.gfm import CODE_SPAN
 from evalgate.reports.links import Links
 from evalgate.reports.templating import TEMPLATES, environment
 from evalgate.results.document import Arm, CaseResult, GraderDefinition, ResultDocument, Run, TrendPoint
-from evalgate.results.scores import case_runs
+from evalgate.results.scores import runs_of_all_sides
 from evalgate.text import inert
 
 # Transcripts, evidence and previews go to the worst cases first, until the page would be slow to open.
@@ -110,7 +110,7 @@ def _within_budget(ranked: list[CaseResult]) -> Iterator[bool]:
     left = DETAIL_CHARACTERS
     for case in ranked:
         yield left > 0
-        for run in case_runs(case):
+        for run in runs_of_all_sides(case):
             texts = [step.text for step in run.transcript] + [file.preview for file in run.files]
             texts += [result.evidence for result in run.graders]
             left -= sum(min(len(text), _LONGEST_TEXT) for text in texts if text)

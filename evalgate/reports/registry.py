@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 
 from evalgate.errors import UserError
 from evalgate.reports.links import Links
+from evalgate.reports.models import as_one_suite
 from evalgate.results.document import ResultDocument
 
 
@@ -32,5 +33,5 @@ def render(document: ResultDocument, format: str, links: Links | None = None) ->
     """The report, which ends with a newline unless it is empty."""
     if format not in FORMATS:
         raise UserError(f"There is no report format {format!r}. Give one of {', '.join(FORMATS)}.")
-    report: str = resolve_name(f"evalgate.reports.{FORMATS[format].function}")(document, links or Links())
+    report: str = resolve_name(f"evalgate.reports.{FORMATS[format].function}")(as_one_suite(document), links or Links())
     return report

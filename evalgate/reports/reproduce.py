@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from evalgate.config import GateSettings, ModelSettings
+from evalgate.reports.models import own_name
 from evalgate.results.document import CaseResult, ResultDocument, SuiteInfo
 
 _LONGEST_NAME = 200
@@ -20,8 +21,8 @@ def reproduce_command(document: ResultDocument, case: CaseResult) -> str | None:
     suite = document.suite
     if suite.scripted:
         return "evalgate demo"
-    words = ["evalgate", "run", *_target(suite), *_flag("--case", _glob(case.name))]
-    for name, value in _settings(suite).items():
+    words = ["evalgate", "run", *_target(suite), *_flag("--case", _glob(own_name(document, case)))]
+    for name, value in _settings(suite, case).items():
         words += _flag(name, value) if value is not None else []
     command = shlex.join([*words, *(["--free-only"] if suite.free_only else []), *_grants(suite)])
     plain = command.isprintable() and not _UNSAFE.search(command)
@@ -44,11 +45,13 @@ def _flag(name: str, value: str | float) -> list[str]:
     return [f"{name}={written}"] if written.startswith("-") else [name, written]
 
 
-def _settings(suite: SuiteInfo) -> dict[str, str | float | None]:
+def _settings(suite: SuiteInfo, case: CaseResult) -> dict[str, str | float | None]:
     """Each flag's value, or None where leaving it out comes to the same."""
+    against = suite.against if case.against_runs else None
     return {
         "--eval-dir": None if suite.eval_dir == "evals" else suite.eval_dir,
-        "--model": suite.model_override,
+        "--model": case.model if suite.models else suite.model_override,
+        "--against": (against.commit or against.name) if against else None,
         "--judge-model": None if suite.judge_model == ModelSettings.judge_model else suite.judge_model,
         "--threshold": None if suite.threshold == GateSettings.threshold else suite.threshold,
         "--min-delta": suite.min_delta,

@@ -2,13 +2,13 @@
 
 from rich.cells import cell_len
 
-from evalgate.reports import cases, figures, overview
+from evalgate.reports import cases, comparison, figures, models, overview
 from evalgate.reports.cases import main_reason
 from evalgate.reports.links import Links
 from evalgate.reports.plugin_faults import summarize_faults
 from evalgate.reports.problems import problem_lines
 from evalgate.results.document import CaseResult, ResultDocument
-from evalgate.results.scores import case_runs
+from evalgate.results.scores import runs_of_all_sides
 from evalgate.text import inert, one_line
 
 _LONGEST_NAME = 60
@@ -19,7 +19,12 @@ _LONGEST_LINE = 600
 def render_table(document: ResultDocument, links: Links) -> str:
     sections = [
         _rows(document),
+        _by_model(document),
         _verdict(document),
+        _listed(
+            "The judge on equal scores (A is this version, B the base)",
+            [_about(case, line) for case in document.cases for line in comparison.preferences(case)],
+        ),
         _listed("Load errors", _problems(document, "error")),
         _listed("Hooks and servers that did not work", [fault.text for fault in summarize_faults(document)]),
         _listed("Warnings", _problems(document, "warning")),
@@ -37,6 +42,19 @@ def _rows(document: ResultDocument) -> list[str]:
     two_arms, has_base = overview.has_baseline(document), overview.has_comparison(document)
     rows = [["CASE", *(["WITH", "W/OUT", "Δ"] if two_arms else ["SCORE", "PASS%"]), "RUNS", "COST", "NOTES"]]
     rows += [_row(case, two_arms, has_base) for case in document.cases]
+    return _aligned(rows)
+
+
+def _by_model(document: ResultDocument) -> list[str]:
+    if not models.by_model(document):
+        return []
+    rows = [*models.rows(document), ("All cases", models.suite_row(document))]
+    table = [[name, *(f"{cell.scores}, {cell.cost}" if cell else "" for cell in cells)] for name, cells in rows]
+    header = ["BY MODEL", *models.names(document)]
+    return _aligned([[one_line(text, _LONGEST_NAME) for text in row] for row in (header, *table)])
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
@@ -45,7 +63,7 @@ def _rows(document: ResultDocument) -> list[str]:
 
 
 def _row(case: CaseResult, two_arms: bool, has_base: bool) -> list[str]:
-    means, runs = case.aggregates, case_runs(case)
+    means, runs = case.aggregates, runs_of_all_sides(case)
     baseline = [figures.score(means.score_without), figures.signed(means.delta)]
     return [
         one_line(case.name, _LONGEST_NAME),
@@ -78,7 +96,8 @@ def _verdict(document: ResultDocument) -> list[str]:
         for figure in overview.key_figures(document)
     )
     caveats = [one_line(caveat, _LONGEST_LINE) for caveat in overview.caveats(document)]
-    return [overview.headline(document), key_figures, *caveats]
+    answers = [one_line(line, _LONGEST_LINE) for line in comparison.answer_lines(document)]
+    return [overview.headline(document), *answers, key_figures, *caveats]
 
 
 def _problems(document: ResultDocument, severity: str) -> list[str]:

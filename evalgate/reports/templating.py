@@ -6,7 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from evalgate import text
-from evalgate.reports import cases, figures, links, overview
+from evalgate.reports import cases, comparison, figures, links, models, overview
 from evalgate.reports.plugin_faults import summarize_faults
 from evalgate.reports.reproduce import reproduce_command
 
@@ -25,7 +25,9 @@ def environment(*, autoescape: bool, finalize: Callable[[object], object] | None
     )
     made.globals.update(
         cases=cases,
+        comparison=comparison,
         figures=figures,
+        models=models,
         repository_path=links.repository_path,
         place=links.place,
         overview=overview,

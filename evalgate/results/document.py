@@ -8,6 +8,18 @@ from pydantic.alias_generators import to_camel
 from evalgate.errors import PartialReason
 
 Arm = Literal["with", "without"]
+Gate = Literal[
+    "threshold",
+    "min_delta",
+    "regression",
+    "precision",
+    "recall",
+    "failed_to_start",
+    "hook_not_started",
+    "load_error",
+    "no_cases",
+]
+Answer = Literal["better", "worse", "same", "undecided"]
 # A sum of weights may overshoot by a rounding error.
 Score = Annotated[float, Field(ge=0, le=1 + 1e-9)]
 
@@ -218,17 +230,7 @@ class CaseAggregates(Part):
 class GateFailure(Part):
     """A gate that was not met. The message's first line says which; any further lines give the cause and the fix."""
 
-    gate: Literal[
-        "threshold",
-        "min_delta",
-        "regression",
-        "precision",
-        "recall",
-        "failed_to_start",
-        "hook_not_started",
-        "load_error",
-        "no_cases",
-    ]
+    gate: Gate
     message: str
 
     @property
@@ -243,6 +245,34 @@ class Finding(Part):
     message: str
 
 
+class Flakiness(Part):
+    """How reliable a case is that missed its threshold in the planned runs, and passed all the same."""
+
+    # The share of runs that met the threshold, over the history's runs and this result's.
+    rate: float
+    runs: int
+    # It passed only because the history shows such misses to be usual.
+    forgiven: bool
+
+
+class CaseHistory(Part):
+    """The latest distinct runs of a case on the default branch, oldest first, without this result's own."""
+
+    scores: list[Score] = []
+    samples: list[str] = []
+    # Those of the baseline, under the same version of Claude Code.
+    scores_without: list[Score] = []
+
+
+class Preference(Part):
+    """Which of two runs with equal scores the judge prefers. "win" means this result's, in both orders."""
+
+    # Counted from 1.
+    run: int
+    outcome: Literal["win", "tie", "loss"]
+    reason: str
+
+
 class CaseChange(Part):
     """How a case's score changed from the base."""
 
@@ -250,6 +280,9 @@ class CaseChange(Part):
     base_score: float | None = None
     change: float | None = None
     reason: str | None = None
+    # With --against: the runs that both sides have, and those of them that are one and the same run.
+    pairs: int | None = None
+    shared: int | None = None
 
 
 class Loosening(Part):
@@ -275,6 +308,10 @@ class CaseBase(Part):
     moved_from: str | None = None
     loosened: list[Loosening] = []
     edited_graders: list[str] = []
+    # What the base's runs used.
+    summary: ArmSummary | None = None
+    # The base lacks the case, and --against-missing supplied its scores.
+    is_new: bool | None = None
 
 
 class CaseVerdict(Part):
@@ -286,6 +323,7 @@ class CaseVerdict(Part):
     confirmation: str | None = None
     findings: list[Finding] = []
     change: CaseChange | None = None
+    flaky: Flakiness | None = None
 
 
 class CaseResult(Part):
@@ -320,6 +358,10 @@ class CaseResult(Part):
     # A digest of the prompt, limits, fixtures, mocks and graders: it changes when the case is edited.
     fingerprint: str | None = None
     confirmation_runs: Arms | None = None
+    # The runs of the plugin that --against names. Each belongs to the planned or confirmation run of its number.
+    against_runs: list[Run] | None = None
+    preferences: list[Preference] | None = None
+    history: CaseHistory | None = None
     base: CaseBase | None = None
     verdict: CaseVerdict = Field(default_factory=CaseVerdict)
 
@@ -412,6 +454,16 @@ class Shard(Part):
     total: int = Field(ge=1, le=256)
 
 
+class Against(Part):
+    """The other version of the plugin that was run as the base."""
+
+    # A git ref or a folder, as it was given.
+    name: str
+    commit: str | None = None
+    # It ran only for the cases that had no other base.
+    only_missing: bool = False
+
+
 class SuiteInfo(Part):
     """The suite, and the settings that it ran with."""
 
@@ -449,6 +501,10 @@ class SuiteInfo(Part):
     shard: Shard | None = None
     # Before filters and sharding.
     cases_found: int | None = None
+    against: Against | None = None
+    margin: float = 0.2
+    # Those of --models. `modelOverride` says which of them this result is for.
+    models: list[str] | None = None
 
 
 class ProblemInfo(Part):
@@ -489,7 +545,7 @@ class SuiteAggregates(Part):
 
 
 class BaseComparison(Part):
-    """How the suite changed from the base, which is an earlier result."""
+    """How the suite changed from the base, which is an earlier result or another version of the plugin."""
 
     commit: str | None = None
     started_at: str | None = None
@@ -504,6 +560,11 @@ class BaseComparison(Part):
     loosened: list[Loosening] = []
     # In a shard, the names of the base's other cases by their dir, so that merging can tell which were removed.
     other_cases: dict[str, str] | None = None
+    # Whether the change is better. "same" means within `suite.margin`. None if nothing compares.
+    answer: Answer | None = None
+    # What a run used in the base and uses now, as means over the cases that compare.
+    summary_before: ArmSummary | None = None
+    summary_after: ArmSummary | None = None
 
 
 class TrendPoint(Part):
@@ -515,6 +576,8 @@ class TrendPoint(Part):
     delta: float | None = None
     live_cost_usd: float = 0
     claude_version: str | None = None
+    # Cases were added, edited or removed since the point before it.
+    cases_changed: bool | None = None
 
 
 class Verdict(Part):
@@ -552,4 +615,6 @@ class ResultDocument(Part):
     base: BaseComparison | None = None
     # Comparable, complete results, oldest first. The last is this one, if it qualifies.
     trend: list[TrendPoint] = []
+    # With --models, the result of each model after the first. This document's verdict and cost cover them all.
+    other_models: "list[ResultDocument] | None" = None
     verdict: Verdict = Field(default_factory=Verdict)

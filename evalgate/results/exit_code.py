@@ -1,11 +1,11 @@
 """The exit-code contract: what makes a result partial, and how failed gates become a status and a code."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from evalgate.errors import PartialReason
-from evalgate.results.document import CaseResult, GateFailure, PluginFault, ProblemInfo, ResultDocument, Verdict
+from evalgate.results.document import CaseResult, Gate, GateFailure, PluginFault, ProblemInfo, ResultDocument, Verdict
 from evalgate.results.scores import all_runs, case_runs, has_no_unscored_run, scores_of
 from evalgate.text import count, listed, one_line
 
@@ -29,7 +29,7 @@ _CAUSES: dict[PartialReason, str] = {
 
 def suite_verdict(document: ResultDocument, more_failures: Sequence[GateFailure] = ()) -> Verdict:
     """For a document whose cases have their verdicts and whose `partial` is set."""
-    failures = [*_load_failures(document), *more_failures]
+    failures = [*_load_failures(document), *more_failures, *_other_models_failures(document)]
     gates = {failure.gate for failure in failures}
     gates |= {failure.gate for case in document.cases for failure in case.verdict.failures}
     if document.partial:
@@ -102,6 +102,30 @@ def is_shard(document: ResultDocument) -> bool:
 
 def load_errors(document: ResultDocument) -> list[ProblemInfo]:
     return [problem for problem in document.problems if problem.severity == "error"]
+
+
+def repeats_cases(document: ResultDocument, failure: GateFailure) -> bool:
+    """Whether a failure of the suite only sums up those of another model's cases."""
+    return any(failure in _failures_of_cases(other) for other in document.other_models or ())
+
+
+def _other_models_failures(document: ResultDocument) -> Iterator[GateFailure]:
+    """With these, a reader of the first model's fields can tell why the check is red."""
+    for other in document.other_models or ():
+        yield from _failures_of_cases(other)
+        yield from (_on_model(other, failure.gate, failure.message) for failure in other.verdict.failures)
+
+
+def _failures_of_cases(other: ResultDocument) -> list[GateFailure]:
+    names: dict[Gate, list[str]] = {}
+    for case in other.cases:
+        for failure in case.verdict.failures:
+            names.setdefault(failure.gate, []).append(case.name)
+    return [_on_model(other, gate, f"{listed(failed)} failed the gate `{gate}`.") for gate, failed in names.items()]
+
+
+def _on_model(other: ResultDocument, gate: Gate, message: str) -> GateFailure:
+    return GateFailure(gate=gate, message=f"On {listed([other.suite.model_override or ''])}: {message}")
 
 
 def _load_failures(document: ResultDocument) -> list[GateFailure]:

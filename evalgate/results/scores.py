@@ -2,12 +2,15 @@
 
 import re
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from evalgate.results.document import Arms, CaseResult, ResultDocument, Run
+from evalgate.results.document import Arms, ArmSummary, CaseBase, CaseResult, ResultDocument, Run, Tokens
 
 # Far above the rounding error of a sum of weights, and far below any real difference between scores.
 TOLERANCE = 1e-9
+# Fewer runs could not tell a fall from a flake.
+SHORTEST_HISTORY = 15
 
 
 def reaches(value: float, bar: float) -> bool:
@@ -38,6 +41,37 @@ def graded_scores(runs: Sequence[Run] | None) -> list[float]:
     return scores_of(runs) if all(run.status == "graded" for run in runs or ()) else []
 
 
+def arm_summary(runs: Sequence[Run]) -> ArmSummary | None:
+    if not runs or any(run.status != "graded" for run in runs):
+        return None
+    return _mean_use([(run.tokens, run.live_agent_cost_usd, run.turns, run.duration_seconds) for run in runs])
+
+
+def mean_summary(arms: Sequence[ArmSummary]) -> ArmSummary | None:
+    return _mean_use([(arm.tokens, arm.cost_usd, arm.turns, arm.seconds) for arm in arms]) if arms else None
+
+
+def _mean_use(uses: Sequence[tuple[Tokens, float, float, float]]) -> ArmSummary:
+    tokens, costs, turns, seconds = zip(*uses, strict=True)
+    counts = {kind: round(statistics.fmean([getattr(each, kind) for each in tokens])) for kind in Tokens.model_fields}
+    cost, turn, second = map(statistics.fmean, (costs, turns, seconds))
+    return ArmSummary(tokens=Tokens(**counts), cost_usd=cost, turns=turn, seconds=second)
+
+
+def is_unchanged(case: CaseResult, base: CaseBase | None) -> bool:
+    """Whether every planned run has the replies and the score of one of the base's."""
+    samples = [run.sample for run in case.arms.with_]
+    if base is None or None in samples:
+        return False
+    ours = Counter(zip(samples, scores_of(case.arms.with_), strict=False))
+    return ours == Counter(zip(base.samples, base.scores, strict=False))
+
+
+def past_scores(case: CaseResult) -> list[float]:
+    """Empty unless the history is long enough to go by."""
+    return case.history.scores if case.history and len(case.history.scores) >= SHORTEST_HISTORY else []
+
+
 def failed_to_start(runs: Iterable[Run] | None) -> bool:
     return any(run.status == "failed_to_start" for run in runs or ())
 
@@ -66,7 +100,27 @@ def case_runs(case: CaseResult) -> list[Run]:
     return both_arms(case.arms) + both_arms(case.confirmation_runs)
 
 
-def all_runs(document: ResultDocument) -> list[Run]:
-    """Those of the cases, and then those of the routing queries."""
+def runs_with_plugin(case: CaseResult) -> list[Run]:
+    """Planned runs, then confirmation runs."""
+    return [*case.arms.with_, *(case.confirmation_runs.with_ if case.confirmation_runs else ())]
+
+
+def runs_of_all_sides(case: CaseResult) -> list[Run]:
+    """With those of the version that it was run against, which cost money but fail no gate."""
+    return case_runs(case) + (case.against_runs or [])
+
+
+def model_results(document: ResultDocument) -> list[ResultDocument]:
+    """The result of each model of --models, or else the document alone."""
+    return [document, *(document.other_models or ())]
+
+
+def own_runs(document: ResultDocument) -> list[Run]:
+    """Those of one model: of its cases, and then of its routing queries."""
     queries = document.routing.queries if document.routing else []
-    return [run for runs in (*map(case_runs, document.cases), *(query.runs for query in queries)) for run in runs]
+    groups = (*map(runs_of_all_sides, document.cases), *(query.runs for query in queries))
+    return [run for runs in groups for run in runs]
+
+
+def all_runs(document: ResultDocument) -> list[Run]:
+    return [run for result in model_results(document) for run in own_runs(result)]

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from evalgate.results.document import CaseResult, GraderResult, ResultDocument, Run, Step
-from evalgate.results.scores import case_runs
+from evalgate.results.scores import model_results, runs_of_all_sides
 
 WITHHELD = "[withheld]"
 _NOTICE = "Withheld, since it may hold private data. Set `traces` to `all` to see it."
@@ -14,7 +14,7 @@ _PUBLIC_GRADERS = ("regex", "tool_used", "tool_order")
 # Their messages come from evalgate or the provider, and never from the sandbox or a judge.
 _PUBLIC_CAUSES = ("interrupted", "deadline", "cost_ceiling", "not_recorded", "auth_failed", "machine_overloaded")
 # A run's trace, or its kept workspace.
-_RUN_FILE = re.compile(r"with(out)?-\d+(\.jsonl)?")
+_RUN_FILE = re.compile(r"(with|without|base)(@[\w.-]+)?-\d+(\.jsonl)?")
 
 
 def is_withheld(traces: str, *, reaches_outside: bool) -> bool:
@@ -24,12 +24,14 @@ def is_withheld(traces: str, *, reaches_outside: bool) -> bool:
 
 def withhold(document: ResultDocument, folder: Path, traces: str) -> None:
     """Changes the document and its results folder. Conclude afterwards, since findings may quote the runs."""
-    for case in document.cases:
+    for case in (case for result in model_results(document) for case in result.cases):
         if is_withheld(traces, reaches_outside=case.reaches_outside):
             _remove_files(case, folder)
             public = {grader.name for grader in case.graders if grader.type in _PUBLIC_GRADERS}
-            for run in case_runs(case):
+            for run in runs_of_all_sides(case):
                 withhold_run(run, public)
+            for preference in case.preferences or ():
+                preference.reason = _NOTICE
 
 
 def withhold_run(run: Run, public_graders: set[str] | None = None) -> None:
@@ -62,5 +64,5 @@ def _remove_files(case: CaseResult, folder: Path) -> None:
         if _RUN_FILE.fullmatch(path.name):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     # A mock's recorded answer holds the agent's call, and cases share these files.
-    if any(run.mocks and run.mocks.get("calls", {}).get("total") for run in case_runs(case)):
+    if any(run.mocks and run.mocks.get("calls", {}).get("total") for run in runs_of_all_sides(case)):
         shutil.rmtree(folder / "mock-recordings", ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Reads evalgate.yaml, which sets gates by case name or tag. It cannot give a run any tool or access."""
+"""Reads evalgate.yaml, which sets gates by case name, tag or model. It cannot give a run any tool or access."""
 
 import os
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, WithJsonSchema
 
-from evalgate.config import OPTIONS, GateSettings, dashed
+from evalgate.config import OPTIONS, Settings, dashed
 from evalgate.errors import UnusableFile, UserError
 from evalgate.graders.base import Spec
 from evalgate.suite import layout, unread_files
@@ -15,7 +15,7 @@ from evalgate.suite.definition import CaseDefinition
 from evalgate.suite.documents import Document, parse_yaml, validate
 from evalgate.suite.files import Entries, confine, read_text, readable_entries, real
 from evalgate.suite.problems import Place, Problems, did_you_mean
-from evalgate.suite.selection import has_name, has_tag
+from evalgate.suite.selection import has_name, has_tag, matches
 from evalgate.suite.targets import EvalDir, Target, link_boundary
 
 # The loader reads a single value as a list of one.
@@ -33,10 +33,14 @@ class Gates(Spec):
 
 
 class Rule(Gates):
-    """One item of `rules`: gates for the cases that match its `case` and `tag`."""
+    """One item of `rules`: gates for the cases that match its `case`, `tag` and `model`."""
 
     case: _OneOrMore = Field(default=[], description="Globs for the case's name.")
     tag: _OneOrMore = Field(default=[], description="Any of these tags. With `case`, both must match.")
+    model: _OneOrMore = Field(default=[], description="Globs for the model, as --models or the case names it.")
+
+    def holds_for(self, model: str | None) -> bool:
+        return not self.model or any(matches(glob, model or "") for glob in self.model)
 
     def covers(self, definition: CaseDefinition) -> bool:
         return (not self.case or has_name(definition, self.case)) and (not self.tag or has_tag(definition, self.tag))
@@ -70,6 +74,7 @@ _ADVICE = {
     for name in OPTIONS.keys() - Rule.model_fields.keys() - RulesFile.model_fields.keys()
     for spelling in (name, dashed(name))
 } | dict.fromkeys(["case", "tag"], "Put it in an item of the list `rules:`.")
+_ADVICE["model"] = "A suite cannot set this. Pass --model instead, or put it in an item of `rules:`."
 
 
 class _Loaded(NamedTuple):
@@ -80,7 +85,7 @@ class _Loaded(NamedTuple):
 class RuleLoader:
     """Reads each eval directory's rules once, and gives each case its gates."""
 
-    def __init__(self, target: Target, settings: GateSettings, problems: Problems) -> None:
+    def __init__(self, target: Target, settings: Settings, problems: Problems) -> None:
         if settings.rules and not settings.rules.is_file():
             raise UserError(f"--rules: there is no file {settings.rules}. Give the path of an {layout.RULES_FILE}.")
         self.target, self.settings, self.problems = target, settings, problems
@@ -98,7 +103,9 @@ class RuleLoader:
         if (loaded := self._loaded[key]) is None or misplaced:
             return None
         chosen = {name: getattr(self.settings, name) for name in ("threshold", "min_delta", "ablation")}
-        for layer in (loaded.spec, *(rule for rule in loaded.spec.rules if rule.covers(definition))):
+        model = self.settings.model or definition.options.model
+        rules = (rule for rule in loaded.spec.rules if rule.covers(definition) and rule.holds_for(model))
+        for layer in (loaded.spec, *rules):
             chosen |= {name: getattr(layer, name) for name in layer.model_fields_set & Gates.model_fields.keys()}
         if self.settings.ablation == "none":
             # A rule may turn the baseline off, but not back on: that would spend more than the operator asked for.
@@ -156,8 +163,8 @@ class RuleLoader:
         # The notes are about `claude plugin eval`, which never reads this file.
         self.problems.extend(problem for problem in own.found if problem.severity != "note")
         for index, rule in enumerate(spec.rules if spec and not own.errors else ()):
-            if not (rule.case or rule.tag):
-                fix = "Give it `case` or `tag`. Gates for every case go at the top level."
+            if not (rule.case or rule.tag or rule.model):
+                fix = "Give it `case`, `tag` or `model`. Gates for every case go at the top level."
                 self.problems.error(document.at("rules", index), "This rule names no cases.", fix)
         return _Loaded(spec, document) if spec and self.problems.errors == errors else None
 

@@ -14,7 +14,7 @@ from evalgate.text import quoted
 _WRITTEN_NAME = re.compile(r"""^[ \t]*"?name"?[ \t]*:(.*)""", re.MULTILINE)
 
 
-def _matches(glob: str, name: str) -> bool:
+def matches(glob: str, name: str) -> bool:
     """Only * and ? are special, and * crosses slashes. macOS may store an accent apart from its letter."""
     return fnmatchcase(normalize("NFC", name), normalize("NFC", glob).replace("[", "[[]"))
 
@@ -22,7 +22,7 @@ def _matches(glob: str, name: str) -> bool:
 def has_name(definition: CaseDefinition, globs: Iterable[str]) -> bool:
     # A broken file is searched as text, so that a filter does not hide its error.
     written = [name.strip(" \t\"',") for text in definition.unparsed for name in _WRITTEN_NAME.findall(text)]
-    return any(_matches(glob, name) for glob in globs for name in (definition.name, *written))
+    return any(matches(glob, name) for glob in globs for name in (definition.name, *written))
 
 
 def has_tag(definition: CaseDefinition, tags: Iterable[str]) -> bool:

@@ -2,21 +2,29 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Literal
 
-from evalgate.results.document import BaseComparison, CaseBase, CaseChange, CaseResult, GateFailure, ResultDocument
+from evalgate.results.document import (
+    Answer,
+    BaseComparison,
+    CaseBase,
+    CaseChange,
+    CaseResult,
+    GateFailure,
+    ResultDocument,
+    SuiteInfo,
+)
 from evalgate.results.exit_code import is_shard, load_errors
-from evalgate.results.scores import difference, graded_scores, mean, scores_of
+from evalgate.results.scores import difference, graded_scores, is_unchanged, mean, mean_summary, scores_of
 from evalgate.text import count
-from evalgate.verdict import gates, loosening, noise
-from evalgate.verdict.comparability import base_mismatch, case_bases
+from evalgate.verdict import flakes, gates, loosening, noise, pairs
+from evalgate.verdict.comparability import against_base, base_mismatch, result_bases
 
 _PARTIAL = "This result is partial."
 
 
 def attach_base(document: ResultDocument, base: ResultDocument) -> None:
     """Copies into the document all that comparing needs."""
-    bases = case_bases(document, base)
+    bases = result_bases(document, base)
     for case in document.cases:
         case.base = bases[case.dir]
     mismatch = base_mismatch(document, base)
@@ -39,6 +47,19 @@ def attach_base(document: ResultDocument, base: ResultDocument) -> None:
         document.base.other_cases = names
 
 
+def attach_against(document: ResultDocument) -> None:
+    """Makes the other version's runs the base of the cases that have them."""
+    against = document.suite.against
+    cases = [case for case in document.cases if case.against_runs is not None]
+    if not (against and cases):
+        return
+    for case in cases:
+        case.base = against_base(case)
+    document.base = document.base or BaseComparison(status="not_comparable", commit=against.commit)
+    if not against.only_missing:
+        document.base.commit, document.base.started_at = against.commit, None
+
+
 def find_removed_cases(document: ResultDocument) -> None:
     """A shard only keeps the names of the base's cases that it did not run, for the merged result to look for."""
     base = document.base
@@ -52,49 +73,80 @@ def find_removed_cases(document: ResultDocument) -> None:
         base.removed_cases = list(absent.values())
 
 
-def case_change(case: CaseResult, *, partial: bool) -> CaseChange | None:
-    base = case.base
+def case_change(case: CaseResult, suite: SuiteInfo, *, partial: bool) -> CaseChange | None:
+    base, (scores, _) = case.base, gates.arm_scores(case)
+    past = gates.history_as_base(case, base)
+    regressed = not partial and gates.has_regressed(case, suite, base)
+    if regressed and past:
+        return CaseChange(status="regressed", base_score=mean(past), change=difference(mean(scores.all), mean(past)))
     if base is None:
         return None
     if not (base.scores or base.reason):
         return CaseChange(status="new")
-    scores, _ = gates.arm_scores(case)
     reason = base.reason or (_PARTIAL if partial else None if scores.planned else "The case has no score.")
     if reason:
         return CaseChange(status="not_comparable", reason=reason)
-    base_score = mean(base.scores)
-    change = CaseChange(
-        status="within_noise", base_score=base_score, change=difference(mean(scores.planned), base_score)
-    )
-    if gates.has_regressed(scores, base.scores):
+    paired = pairs.pairs_of(case)
+    before = scores_of(theirs for _, theirs in paired) or base.scores
+    after = scores_of(ours for ours, _ in paired) or scores.planned
+    change = CaseChange(status="within_noise", base_score=mean(before), change=difference(mean(after), mean(before)))
+    if paired:
+        change.pairs, change.shared = len(paired), sum(pairs.is_shared(*pair) for pair in paired)
+    if regressed:
         change.status = "regressed"
-    elif noise.has_dropped(scores.planned, base.scores):
-        change.status = "improved"
     elif change.change == 0:
         change.status = "unchanged"
+    elif mean(after) > mean(before) and _has_improved(case, suite, base):
+        change.status = "improved"
     return change
 
 
 def compare_suite(document: ResultDocument) -> list[GateFailure]:
     """Fills `document.base` from the cases' changes, and returns the suite's regression if that is a failed gate."""
-    comparison = document.base
-    if comparison is None:
-        return []
+    comparison, suite = document.base, document.suite
     changes = [(case, case.verdict.change) for case in document.cases if case.verdict.change]
-    comparison.new_cases = [case.name for case, change in changes if change.status == "new"]
     compared = [(case, change.change) for case, change in changes if change.change is not None]
+    if comparison is None:
+        return _fall_from_history(document)
+    comparison.new_cases = [
+        case.name for case, change in changes if change.status == "new" or (case.base and case.base.is_new)
+    ]
     if not compared:
         reasons = Counter(change.reason for _, change in changes if change.reason)
         fallback = comparison.reason or "No case is in both results."
-        comparison.status, comparison.change = "not_comparable", None
+        comparison.status, comparison.change, comparison.answer = "not_comparable", None, None
         comparison.reason = reasons.most_common(1)[0][0] if reasons else fallback
-        return []
+        return _fall_from_history(document)
+    cases = [case for case, _ in compared]
     comparison.reason, comparison.change = None, difference(mean(change for _, change in compared), 0)
-    comparison.status = _suite_status([case for case, _ in compared])
-    if comparison.status != "regressed" or not document.suite.fail_on_regression:
+    answer, change = _suite_answer(cases, suite)
+    if answer in ("better", "worse"):
+        comparison.status = "improved" if answer == "better" else "regressed"
+        comparison.change = comparison.change if change is None else change
+    else:
+        comparison.status = "within_noise" if any(change for _, change in compared) else "unchanged"
+    comparison.answer = "worse" if any(change.status == "regressed" for _, change in changes) else answer
+    _add_summaries(comparison, cases)
+    if comparison.status != "regressed" or not suite.fail_on_regression:
         return []
     message = f"The mean score of {count(len(compared), 'case')} fell by {-comparison.change:.2f} from the base."
     return [GateFailure(gate="regression", message=message)]
+
+
+def _fall_from_history(document: ResultDocument) -> list[GateFailure]:
+    """Where no base compares, the history is all that the regression gate has."""
+    if document.partial or not (document.suite.fail_on_regression and flakes.have_fallen_together(document.cases)):
+        return []
+    return [GateFailure(gate="regression", message="The suite's mean score fell from that of its history.")]
+
+
+def _has_improved(case: CaseResult, suite: SuiteInfo, base: CaseBase) -> bool:
+    if gates.is_paired(case, suite):
+        return pairs.case_shift(pairs.differences(case), suite) > 0
+    planned = graded_scores(case.arms.with_)
+    if past := gates.history_as_base(case, base):
+        return flakes.has_risen(past, planned, suite)
+    return noise.has_dropped(planned, base.scores)
 
 
 def _moved_from(case: CaseResult, names: Mapping[str, str]) -> str | None:
@@ -103,21 +155,33 @@ def _moved_from(case: CaseResult, names: Mapping[str, str]) -> str | None:
     return namesakes[0] if len(namesakes) == 1 else None
 
 
-def _suite_status(cases: list[CaseResult]) -> Literal["unchanged", "within_noise", "improved", "regressed"]:
+def _suite_answer(cases: list[CaseResult], suite: SuiteInfo) -> tuple[Answer, float | None]:
+    """The answer for the mean, and the change that it rests on if that is not the mean of the cases' changes."""
     # Runs reused from the base were not drawn again, so they add no noise for a real drop to hide in.
-    resampled = [
-        (case.base.scores, graded_scores(case.arms.with_))
-        for case in cases
-        if case.base and _has_new_samples(case, case.base)
+    reached = [case for case in cases if not is_unchanged(case, case.base)]
+    if not reached:
+        return "same", None
+    if suite.against and not suite.against.only_missing and all(gates.is_paired(case, suite) for case in reached):
+        return pairs.answer([found for case in reached if (found := pairs.differences(case))], suite.margin), None
+    pasts = [gates.history_as_base(case, case.base) for case in reached]
+    sides = [
+        (past or (case.base.scores if case.base else []), graded_scores(case.arms.with_))
+        for case, past in zip(reached, pasts, strict=True)
     ]
-    z = noise.drop_z(resampled)
-    if abs(z) >= noise.Z:
-        return "regressed" if z > 0 else "improved"
-    return "within_noise" if any(difference(mean(before), mean(after)) for before, after in resampled) else "unchanged"
+    if any(pasts):
+        shift = flakes.shift(sides)
+    else:
+        z = noise.drop_z(sides)
+        shift = (z <= -noise.Z) - (z >= noise.Z)
+    if shift:
+        change = sum(mean(after) - mean(before) for before, after in sides) / len(cases)
+        return "better" if shift > 0 else "worse", change if any(pasts) else None
+    interval = noise.delta_interval([after for _, after in sides], [before for before, _ in sides])
+    return "same" if -suite.margin < interval.low and interval.high < suite.margin else "undecided", None
 
 
-def _has_new_samples(case: CaseResult, base: CaseBase) -> bool:
-    """False only if every run has the replies and the score of one of the base's."""
-    samples = [run.sample for run in case.arms.with_]
-    ours = Counter(zip(samples, scores_of(case.arms.with_), strict=False))
-    return None in samples or ours != Counter(zip(base.samples, base.scores, strict=False))
+def _add_summaries(comparison: BaseComparison, cases: list[CaseResult]) -> None:
+    both = [(case.base and case.base.summary, case.aggregates.with_summary) for case in cases]
+    known = [(before, after) for before, after in both if before and after]
+    comparison.summary_before = mean_summary([before for before, _ in known])
+    comparison.summary_after = mean_summary([after for _, after in known])

@@ -5,7 +5,7 @@ from typing import Any
 
 from evalgate.results.document import CaseBase, CaseResult, ResultDocument
 from evalgate.results.exit_code import is_shard
-from evalgate.results.scores import both_arms, graded_scores, measured_nothing
+from evalgate.results.scores import arm_summary, both_arms, graded_scores, measured_nothing, model_results
 from evalgate.text import one_line
 
 
@@ -50,7 +50,35 @@ def base_mismatch(document: ResultDocument, base: ResultDocument) -> str | None:
 
 
 def case_bases(document: ResultDocument, base: ResultDocument | None) -> dict[str, CaseBase]:
-    """By case dir. Without a base at hand, what the document holds of an earlier one stands."""
+    """By case dir. Runs of another version take the place of what an earlier result says."""
+    bases = result_bases(document, base)
+    return bases | {case.dir: against_base(case) for case in document.cases if case.against_runs is not None}
+
+
+def against_base(case: CaseResult) -> CaseBase:
+    """The base that the other version's runs make. What was found of the case's gates stays."""
+    planned, earlier = (case.against_runs or [])[: len(case.arms.with_)], case.base
+    scores = graded_scores(planned)
+    reason = "The case has no score in the base." if planned else "The base lacks a working plugin for this case."
+    return (earlier or CaseBase()).model_copy(
+        update={
+            "scores": scores,
+            "samples": [run.sample for run in planned] if scores else [],
+            "reason": None if scores else reason,
+            "summary": arm_summary(planned),
+            "is_new": (earlier and (earlier.is_new or not (earlier.scores or earlier.reason))) or None,
+        }
+    )
+
+
+def result_for_model(base: ResultDocument | None, document: ResultDocument) -> ResultDocument | None:
+    """Of a base with several models, the result of this document's model. Else the base, which then says why not."""
+    results = model_results(base) if base else []
+    return next((each for each in results if each.suite.model_override == document.suite.model_override), base)
+
+
+def result_bases(document: ResultDocument, base: ResultDocument | None) -> dict[str, CaseBase]:
+    """What an earlier result says of each case. Without one at hand, what the document holds of one stands."""
     if base is None:
         return {case.dir: case.base for case in document.cases if case.base}
     mismatch = base_mismatch(document, base)
@@ -68,17 +96,18 @@ def case_bases(document: ResultDocument, base: ResultDocument | None) -> dict[st
 def _case_base(case: CaseResult, earlier: CaseResult) -> CaseBase:
     if case.fingerprint != earlier.fingerprint:
         return CaseBase(reason="The case was edited.")
-    ours, theirs = _case_conditions(case), _case_conditions(earlier)
+    ours, theirs = case_conditions(case), case_conditions(earlier)
     if same_models(ours["served model"], theirs["served model"]):
         del ours["served model"]
     if difference := first_difference(ours, theirs):
         return CaseBase(reason=f"The base differs in {difference}.")
     if not (scores := graded_scores(earlier.arms.with_)):
         return CaseBase(reason="The case has no score in the base.")
-    return CaseBase(scores=scores, samples=[run.sample for run in earlier.arms.with_ if run.score is not None])
+    samples = [run.sample for run in earlier.arms.with_ if run.score is not None]
+    return CaseBase(scores=scores, samples=samples, summary=arm_summary(earlier.arms.with_))
 
 
-def _case_conditions(case: CaseResult) -> dict[str, Any]:
+def case_conditions(case: CaseResult) -> dict[str, Any]:
     return {
         "model": case.model,
         "served model": sorted({model for run in both_arms(case.arms) for model in run.served_models}),

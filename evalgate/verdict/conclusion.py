@@ -10,57 +10,65 @@ from statistics import fmean
 
 from evalgate.results import exit_code
 from evalgate.results.document import (
-    ArmSummary,
     CaseAggregates,
     CaseResult,
     CaseVerdict,
     ResultDocument,
     Run,
     SuiteAggregates,
-    Tokens,
 )
 from evalgate.results.scores import (
-    all_runs,
+    arm_summary,
     both_arms,
     difference,
     failed_to_start,
     graded_scores,
     has_no_unscored_run,
     mean,
+    own_runs,
     scores_of,
 )
-from evalgate.verdict import changes, gates, loosening, noise
+from evalgate.verdict import changes, flakes, gates, loosening, noise, permutation
+from evalgate.verdict.comparability import result_for_model
 from evalgate.verdict.diagnosis import diagnose
 
 
 def conclude(document: ResultDocument, base: ResultDocument | None) -> None:
     """Fills aggregates, verdicts and the exit code in place. A second call changes nothing."""
     exit_code.mark_partial(document)
-    if base is not None:
+    for other in document.other_models or ():
+        # One evaluation ran all models, so they are partial together.
+        other.partial_reason, other.partial_message = document.partial_reason, document.partial_message
+        conclude(other, base)
+    if base := result_for_model(base, document):
         changes.attach_base(document, base)
+    changes.attach_against(document)
+    forgiving = not flakes.have_fallen_together(document.cases)
     changes.find_removed_cases(document)
     for case in document.cases:
         case.aggregates = case_aggregates(case)
-        case.verdict = _case_verdict(case, document)
+        case.verdict = _case_verdict(case, document, forgiving=forgiving)
     document.aggregates = suite_aggregates(document)
     document.verdict = exit_code.suite_verdict(document, changes.compare_suite(document))
     loosening.mark_needed(document)
 
 
-def _case_verdict(case: CaseResult, document: ResultDocument) -> CaseVerdict:
+def _case_verdict(case: CaseResult, document: ResultDocument, *, forgiving: bool) -> CaseVerdict:
     suite, partial = document.suite, document.partial
     failures = exit_code.start_failures(case) + exit_code.hook_failures(case)
     # The suite stopped before the runs that would have decided this case.
-    undecided = partial and any(gates.further_runs(case, suite, case.base))
+    undecided = partial and any(gates.further_runs(case, suite, case.base, forgiving=forgiving))
     if not undecided and exit_code.case_status(case, failures) != "incomplete":
-        unmet = gates.unmet_gates(case, suite, None if partial else case.base)
-        failures += [gate.failure for gate in unmet if gate.failure]
+        unmet = (gate.failure for gate in gates.unmet_gates(case, suite, case.base, forgiving=forgiving))
+        failures += [failure for failure in unmet if failure and not (partial and failure.gate == "regression")]
+    status = "incomplete" if undecided else exit_code.case_status(case, failures)
     return CaseVerdict(
-        status="incomplete" if undecided else exit_code.case_status(case, failures),
+        status=status,
         failures=failures,
         confirmation="confirmation cut short" if undecided else gates.describe_confirmation(case),
         findings=diagnose(case),
-        change=changes.case_change(case, partial=partial),
+        change=changes.case_change(case, suite, partial=partial),
+        flaky=flakes.flakiness(case) if status == "passed" else None,
     )
 
 
@@ -68,7 +76,7 @@ def case_aggregates(case: CaseResult) -> CaseAggregates:
     arms, result = case.arms, CaseAggregates()
     result.score, result.pass_rate = _means(arms.with_)
     result.score_without, result.pass_rate_without = _means(arms.without or [])
-    result.with_summary, result.without_summary = _summary(arms.with_), _summary(arms.without or [])
+    result.with_summary, result.without_summary = arm_summary(arms.with_), arm_summary(arms.without or [])
     if with_plugin := graded_scores(arms.with_):
         result.score_interval = noise.score_interval([with_plugin])
     if without := graded_scores(arms.without):
@@ -76,7 +84,7 @@ def case_aggregates(case: CaseResult) -> CaseAggregates:
     if with_plugin and without:
         result.delta = difference(mean(with_plugin), mean(without))
         result.delta_interval = noise.delta_interval([with_plugin], [without])
-        result.delta_clear = noise.excludes_zero(result.delta_interval)
+        result.delta_clear = permutation.is_clear([_delta_samples(case)], result.delta)
     if case.has_skills and result.with_summary:
         result.firing_rate = fmean(bool(run.skills_fired) for run in arms.with_)
     return result
@@ -84,7 +92,7 @@ def case_aggregates(case: CaseResult) -> CaseAggregates:
 
 def suite_aggregates(document: ResultDocument) -> SuiteAggregates:
     """For a document whose cases have their aggregates and verdicts."""
-    cases, runs = document.cases, all_runs(document)
+    cases, runs = document.cases, own_runs(document)
     result = SuiteAggregates(
         cases_total=len(cases),
         cases_passed=sum(case.verdict.status == "passed" for case in cases),
@@ -110,7 +118,13 @@ def _add_means(result: SuiteAggregates, cases: Sequence[CaseResult]) -> None:
         result.delta_interval = noise.delta_interval(
             [scores_of(case.arms.with_) for case in paired], [scores_of(case.arms.without) for case in paired]
         )
-        result.delta_clear = noise.excludes_zero(result.delta_interval)
+        result.delta_clear = permutation.is_clear([_delta_samples(case) for case in paired], result.mean_delta)
+
+
+def _delta_samples(case: CaseResult) -> tuple[list[float], list[float]]:
+    """The planned runs with the plugin, and every known run of the baseline, which no edit of the plugin changes."""
+    with_plugin, without = gates.arm_scores(case)
+    return with_plugin.planned, without.all + (case.history.scores_without if case.history else [])
 
 
 def _means(runs: Sequence[Run]) -> tuple[float | None, float | None]:
@@ -118,15 +132,3 @@ def _means(runs: Sequence[Run]) -> tuple[float | None, float | None]:
     if not (scores := graded_scores(runs)):
         return None, None
     return mean(scores), fmean(run.passed for run in runs if run.score is not None)
-
-
-def _summary(runs: Sequence[Run]) -> ArmSummary | None:
-    if not runs or any(run.status != "graded" for run in runs):
-        return None
-    tokens = {kind: round(fmean(getattr(run.tokens, kind) for run in runs)) for kind in Tokens.model_fields}
-    return ArmSummary(
-        tokens=Tokens(**tokens),
-        cost_usd=fmean(run.live_agent_cost_usd for run in runs),
-        turns=fmean(run.turns for run in runs),
-        seconds=fmean(run.duration_seconds for run in runs),
-    )

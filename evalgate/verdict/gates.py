@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from evalgate.config import GateSettings
 from evalgate.results.document import Arms, CaseBase, CaseResult, GateFailure, ResultDocument, SuiteInfo
 from evalgate.results.exit_code import below, fatal_faults, threshold_failure
-from evalgate.results.scores import case_runs, graded_scores, mean, reaches
-from evalgate.verdict import noise
-from evalgate.verdict.comparability import case_bases
+from evalgate.results.scores import case_runs, graded_scores, is_unchanged, mean, past_scores, reaches
+from evalgate.verdict import flakes, noise, pairs
+from evalgate.verdict.comparability import against_base, case_bases
 from evalgate.verdict.noise import Scores
 
 # A drop of fewer standard errors is not worth more runs.
@@ -15,6 +15,8 @@ _SUSPECT_Z = 1.0
 DEFAULT_MAX_RUNS = 15
 # Each round costs wall time, so it adds at least this many runs, or doubles them: 3, 9, 15 by default.
 _SMALLEST_ROUND = 6
+# The default limit grows to this for a case that may have fallen from its history or from the other version.
+_MOST_RUNS_FOR_A_FALL = 30
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class UnmetGate:
     # Chance could explain it, and runs up to the limit could change the decision.
     undecided: bool
     needs_without: bool = False
+    # It may have more runs than `run_limit`.
+    may_have_fallen: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,39 +53,70 @@ class ArmScores:
 def plan_confirmation(document: ResultDocument, base: ResultDocument | None) -> dict[str, tuple[int, int]]:
     """The further with-arm and without-arm runs wanted now, by case dir. Call it after each round until it is empty."""
     bases = case_bases(document, base)
-    wanted = {case.dir: further_runs(case, document.suite, bases.get(case.dir)) for case in document.cases}
+    forgiving = not flakes.have_fallen_together(document.cases)
+    wanted = {
+        case.dir: further_runs(case, document.suite, bases.get(case.dir), forgiving=forgiving)
+        for case in document.cases
+    }
     return {folder: runs for folder, runs in wanted.items() if any(runs)}
 
 
-def further_runs(case: CaseResult, suite: SuiteInfo, base: CaseBase | None) -> tuple[int, int]:
+def plan_comparison(document: ResultDocument) -> dict[str, int]:
+    """How many pairs of runs each case should have after the next round of --against, by case dir.
+
+    These runs only sharpen the answer, so no gate waits for them. Call it after each round until it is empty.
+    """
+    suite = document.suite
+    if not (suite.against and suite.max_runs) or suite.against.only_missing:
+        return {}
+    reached = {case.dir: (case, found) for case in document.cases if (found := pairs.differences(case))}
+    if any(has_regressed(case, suite, against_base(case)) for case, _ in reached.values()):
+        return {}
+    target = pairs.pairs_to_decide([found for _, found in reached.values()], suite.margin, suite.max_runs)
+    wanted = {folder: target for folder, (_, found) in reached.items() if len(found) < target}
+    for folder, (case, found) in reached.items():
+        # One case's fall can hide in the mean of many.
+        if _is_suspect(case, against_base(case)) and len(found) < (limit := _limit_for_a_fall(suite, suite.max_runs)):
+            wanted[folder] = max(target, _next_round(len(found), suite.max_runs, limit))
+    return wanted
+
+
+def further_runs(
+    case: CaseResult, suite: SuiteInfo, base: CaseBase | None, *, forgiving: bool = True
+) -> tuple[int, int]:
     """How many confirmation runs the next round should add, with the plugin and without it."""
     if fatal_faults(case) or any(run.status != "graded" or run.score is None for run in case_runs(case)):
         return 0, 0
-    unmet = unmet_gates(case, suite, base)
+    unmet = unmet_gates(case, suite, base, forgiving=forgiving)
     # Once one gate has failed beyond what more runs could mend, the case's verdict is certain.
     if not unmet or not all(gate.undecided for gate in unmet):
         return 0, 0
     with_plugin, without = (len(scores.all) for scores in arm_scores(case))
-    target = min(run_limit(case, suite), with_plugin + max(_SMALLEST_ROUND, with_plugin))
+    limit = run_limit(case, suite)
+    most = _limit_for_a_fall(suite, limit) if any(gate.may_have_fallen for gate in unmet) else limit
+    target = _next_round(with_plugin, limit, limit if limit == len(case.arms.with_) else most)
     needs_without = any(gate.needs_without for gate in unmet)
     return max(0, target - with_plugin), max(0, target - without) if needs_without else 0
 
 
-def unmet_gates(case: CaseResult, suite: SuiteInfo, base: CaseBase | None) -> list[UnmetGate]:
+def unmet_gates(
+    case: CaseResult, suite: SuiteInfo, base: CaseBase | None, *, forgiving: bool = True
+) -> list[UnmetGate]:
     """The gates that the case has failed or may yet fail.
 
-    A gate that the planned runs meet stays met. Any other is decided on all runs.
+    A gate that the planned runs meet stays met. Any other is decided on all runs. Unless it is `forgiving`, a
+    known flake misses its threshold like any other case.
     """
     with_plugin, without = arm_scores(case)
     if not with_plugin.planned:
         return []
     limit = run_limit(case, suite)
-    found = [_threshold(with_plugin, case.threshold, limit)]
+    found = [_threshold(case, suite, with_plugin, forgiving=forgiving)]
     if case.min_delta is not None and without.planned:
         bar = min(case.min_delta, 0.0) if case.must_not_trigger else case.min_delta
         found.append(_min_delta(with_plugin, without, bar, limit, no_harm=case.must_not_trigger and bar == 0))
-    if base and base.scores and suite.fail_on_regression:
-        found.append(_regression(with_plugin, base.scores, limit))
+    if suite.fail_on_regression:
+        found.append(_regression(case, suite, base))
     return [gate for gate in found if gate]
 
 
@@ -114,8 +149,35 @@ def describe_confirmation(case: CaseResult) -> str | None:
     return f"{text}, Δ {mean(scores) - mean(without.all):+z.2f}" if without.confirmed else text
 
 
-def has_regressed(scores: ArmScores, base_scores: Scores) -> bool:
-    return _suspect_drop(scores, base_scores) > 0 and noise.has_dropped(base_scores, scores.all)
+def has_regressed(case: CaseResult, suite: SuiteInfo, base: CaseBase | None) -> bool:
+    """By the best evidence that there is: runs of the other version, the history, or the base's own few runs."""
+    scores, _ = arm_scores(case)
+    if not scores.planned or is_unchanged(case, base):
+        return False
+    if is_paired(case, suite):
+        found, past = pairs.differences(case), past_scores(case)
+        fell = past and pairs.corroborates_a_fall(found) and flakes.has_fallen(past, scores.all, suite)
+        return bool(fell) or pairs.case_shift(found, suite) < 0
+    if past := history_as_base(case, base):
+        if mean(scores.planned) < mean(past) and flakes.has_fallen(past, scores.all, suite):
+            return True
+        if run_limit(case, suite) > len(scores.planned):
+            return False
+    before = base.scores if base else []
+    return bool(before) and _suspect_drop(scores, before) > 0 and noise.has_dropped(before, scores.all)
+
+
+def is_paired(case: CaseResult, suite: SuiteInfo) -> bool:
+    """Whether the case is compared pair by pair. That takes more pairs than the planned ones to show anything."""
+    return (suite.max_runs or 0) > len(case.arms.with_) and bool(pairs.pairs_of(case))
+
+
+def history_as_base(case: CaseResult, base: CaseBase | None) -> list[float]:
+    """The history's scores, unless the base is something else than a result of the history's branch."""
+    if case.against_runs or not (case.history and (past := past_scores(case))):
+        return []
+    known = {*case.history.samples, *(run.sample for run in case.arms.with_)}
+    return past if not (base and base.scores) or not known.isdisjoint(base.samples) else []
 
 
 def arm_scores(case: CaseResult) -> tuple[ArmScores, ArmScores]:
@@ -128,9 +190,34 @@ def arm_scores(case: CaseResult) -> tuple[ArmScores, ArmScores]:
     )
 
 
-def _threshold(scores: ArmScores, bar: float, limit: int) -> UnmetGate | None:
+def _next_round(runs: int, limit: int, most: int) -> int:
+    """The runs after one more round. Rounds stop at the usual limit before they go on to `most`."""
+    return min(limit if runs < limit else most, runs + max(_SMALLEST_ROUND, runs))
+
+
+def _limit_for_a_fall(suite: SuiteInfo, limit: int) -> int:
+    return limit if suite.max_runs_given else max(limit, _MOST_RUNS_FOR_A_FALL)
+
+
+def _may_look_closer(case: CaseResult, suite: SuiteInfo, runs: int) -> bool:
+    limit = run_limit(case, suite)
+    return limit > len(case.arms.with_) and runs < _limit_for_a_fall(suite, limit)
+
+
+def _threshold(case: CaseResult, suite: SuiteInfo, scores: ArmScores, *, forgiving: bool) -> UnmetGate | None:
+    bar, limit, past = case.threshold, run_limit(case, suite), past_scores(case)
     if reaches(mean(scores.planned), bar) or reaches(score := mean(scores.all), bar):
         return None
+    if past and reaches(mean(past), bar) and not reaches(bar, 1):
+        failure = threshold_failure(score, bar, scores.over)
+        if flakes.has_fallen(past, scores.all, suite):
+            failure.message += f" It has regressed from {mean(past):.2f} over the history's {len(past)} runs."
+            return UnmetGate(failure, undecided=False)
+        if forgiving and len(scores.all) >= limit and flakes.is_known_flake(past, scores.all, bar):
+            return None
+        if not forgiving:
+            failure.message += " The suite as a whole is below its history, so this does not pass as a flake."
+        return UnmetGate(failure, undecided=_may_look_closer(case, suite, len(scores.all)), may_have_fallen=True)
     by_chance = noise.score_interval([scores.all]).high >= bar
     within_reach = reaches(_at_limit(scores.all, 1, limit), bar)
     return UnmetGate(threshold_failure(score, bar, scores.over), undecided=by_chance and within_reach)
@@ -154,13 +241,31 @@ def _min_delta(
     )
 
 
-def _regression(scores: ArmScores, base_scores: Scores, limit: int) -> UnmetGate | None:
-    z = _suspect_drop(scores, base_scores)
-    undecided = len(scores.all) < limit and z < noise.CASE_Z
-    if not has_regressed(scores, base_scores):
-        return UnmetGate(None, undecided=True) if z and undecided else None
-    message = f"Score fell from {mean(base_scores):.2f} in the base to {mean(scores.all):.2f}{scores.over}."
-    return UnmetGate(GateFailure(gate="regression", message=message), undecided=undecided)
+def _regression(case: CaseResult, suite: SuiteInfo, base: CaseBase | None) -> UnmetGate | None:
+    scores, _ = arm_scores(case)
+    past, paired = history_as_base(case, base), is_paired(case, suite)
+    before = graded_scores(case.against_runs) or past or (base.scores if base else [])
+    if not before or is_unchanged(case, base):
+        return None
+    failure = None
+    if has_regressed(case, suite, base):
+        where = "the history" if past else "the base"
+        message = f"Score fell from {mean(before):.2f} in {where} to {mean(scores.all):.2f}{scores.over}."
+        failure = GateFailure(gate="regression", message=message)
+    if past or paired:
+        undecided = not failure and _is_suspect(case, base) and _may_look_closer(case, suite, len(scores.all))
+    else:
+        undecided = len(scores.all) < run_limit(case, suite) and 0 < _suspect_drop(scores, before) < noise.CASE_Z
+    return UnmetGate(failure, undecided, may_have_fallen=bool(past or paired)) if failure or undecided else None
+
+
+def _is_suspect(case: CaseResult, base: CaseBase | None) -> bool:
+    """Whether a drop from the history, or from the other version's runs, is worth further runs."""
+    scores, _ = arm_scores(case)
+    if past := history_as_base(case, base):
+        return mean(scores.planned) < mean(past) and flakes.is_suspect(past, scores.all)
+    before = graded_scores(case.against_runs)
+    return bool(before) and reaches(noise.drop_z([(before, scores.all)]), _SUSPECT_Z)
 
 
 def _suspect_drop(scores: ArmScores, base_scores: Scores) -> float:

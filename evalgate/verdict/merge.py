@@ -92,6 +92,9 @@ def _identity(document: ResultDocument) -> dict[str, Any]:
         "--min-delta": suite.min_delta,
         "--fail-on-regression": suite.fail_on_regression,
         "--report-only": suite.report_only,
+        "--against": suite.against and not suite.against.only_missing and (suite.against.commit or suite.against.name),
+        "--margin": suite.margin,
+        "--models": suite.models,
         "number of cases": suite.cases_found,
         "Claude Code version": document.claude_version,
     }
@@ -102,17 +105,24 @@ def _join(shards: Sequence[ResultDocument]) -> ResultDocument:
     plugins = _unique(plugin for shard in shards for plugin in shard.suite.plugins)
     caps = [shard.suite.max_cost_usd for shard in shards if shard.suite.max_cost_usd is not None]
     cap = round(math.fsum(caps), 6) if len(caps) == len(shards) else None
+    against = next((shard.suite.against for shard in shards if shard.suite.against), None)
+    # A shard without cases has no results of other models.
+    others = zip(*(shard.other_models for shard in shards if shard.other_models), strict=False)
     return ResultDocument(
         claude_version=first.claude_version,
         evalgate_version=first.evalgate_version,
         commit=first.commit,
         started_at=min(shard.started_at for shard in shards),
         duration_seconds=max(shard.duration_seconds for shard in shards),
-        suite=first.suite.model_copy(update={"shard": None, "plugins": plugins, "max_cost_usd": cap}),
+        cost_usd=math.fsum(shard.cost_usd for shard in shards),
+        suite=first.suite.model_copy(
+            update={"shard": None, "plugins": plugins, "max_cost_usd": cap, "against": against}
+        ),
         # Copied, since concluding writes to them.
         cases=sorted((case.model_copy() for shard in shards for case in shard.cases), key=lambda case: case.dir),
         problems=_unique(problem for shard in shards for problem in shard.problems),
         base=next((shard.base.model_copy() for shard in shards if shard.base), None),
+        other_models=[_join(results) for results in others] or None,
     )
 
 

@@ -32,10 +32,6 @@ def delta_interval(with_plugin: Sequence[Scores], without: Sequence[Scores]) -> 
     )
 
 
-def excludes_zero(interval: Interval) -> bool:
-    return interval.low > 0 or interval.high < 0
-
-
 def drop_z(cases: Iterable[tuple[Scores, Scores]]) -> float:
     """The drop in the mean from each case's first scores to its second, in standard errors.
 

@@ -1,4 +1,4 @@
-"""The trend history: a file of complete results, in series that are comparable."""
+"""The history file: a point of the trend for each complete result, and the latest runs of each case."""
 
 import fcntl
 import hashlib
@@ -14,11 +14,13 @@ from pydantic import Field
 from evalgate.errors import UserError
 from evalgate.results.document import Part, ResultDocument, TrendPoint
 from evalgate.results.exit_code import is_shard, load_errors
-from evalgate.results.scores import all_runs
+from evalgate.results.scores import case_runs, model_results
 from evalgate.results.storage import read_versioned, validated, write_atomically
 from evalgate.verdict.comparability import conditions, same_models
+from evalgate.verdict.samples import CaseRecord, joined, records_of
 
 TREND_LENGTH = 120
+MOST_ENTRIES = 1000
 _FIX = "It was left as it is. Restore it, or give --history a new path to start again."
 
 
@@ -27,6 +29,8 @@ class HistoryEntry(Part):
 
     # A digest of the conditions, filters and cases.
     series: str
+    # The same without the cases. The entries of the first releases have none.
+    setup: str | None = None
     served_models: list[str] = Field(default_factory=list)
     point: TrendPoint
 
@@ -36,6 +40,16 @@ class History(Part):
 
     history_version: Literal[1] = 1
     entries: list[HistoryEntry] = Field(default_factory=list)
+    cases: list[CaseRecord] = Field(default_factory=list)
+
+    def absorb(self, other: "History") -> None:
+        """Takes in what another history has and this one lacks, and drops the oldest of what is too much."""
+        known = {entry.model_dump_json() for entry in self.entries}
+        entries = self.entries + [entry for entry in other.entries if entry.model_dump_json() not in known]
+        # Entries without `setup` no longer grow in number, so they all stay.
+        bounded = sorted((entry for entry in entries if entry.setup), key=lambda entry: entry.point.started_at)
+        self.entries = [entry for entry in entries if not entry.setup] + bounded[-MOST_ENTRIES:]
+        self.cases = joined([*self.cases, *other.cases])
 
 
 def read_history(path: Path) -> History:
@@ -45,24 +59,42 @@ def read_history(path: Path) -> History:
     return validated(History, read_versioned(path, "trend history", "historyVersion", "entries", _FIX), path, _FIX)
 
 
-def extend_history(document: ResultDocument, path: Path) -> None:
-    """Appends a concluded result if it qualifies, and sets its `trend` either way."""
-    entry = _entry(document)
-    history = _append(entry, path) if entry else read_history(path)
-    series, models = _series(document), document.aggregates.served_models
-    comparable = [old for old in history.entries if old.series == series and same_models(old.served_models, models)]
-    if entry:
-        comparable = [old for old in comparable if old.point.started_at <= entry.point.started_at]
-    document.trend = sorted((old.point for old in comparable), key=lambda point: point.started_at)[-TREND_LENGTH:]
+def extend_history(document: ResultDocument, path: Path, *, read_only: bool = False) -> None:
+    """Adds a concluded result if it qualifies, and sets its `trend` either way."""
+    results = model_results(document)
+    complete = [result for result in results if _is_complete(result) and not load_errors(document)]
+    added = History(
+        entries=[_entry(result) for result in complete],
+        cases=[record for result in complete for record in records_of(result)],
+    )
+    history = _append(added, path) if complete and not read_only else read_history(path)
+    for result in results:
+        result.trend = _trend(result, history.entries, is_last=bool(complete) and not read_only)
 
 
-def _append(entry: HistoryEntry, path: Path) -> History:
+def _trend(document: ResultDocument, entries: list[HistoryEntry], *, is_last: bool) -> list[TrendPoint]:
+    # An entry without `setup` belongs to the trend through another that has the same cases.
+    setup = _setup(document)
+    series = {_series(document), *(entry.series for entry in entries if entry.setup == setup)}
+    comparable = [
+        entry
+        for entry in sorted(entries, key=lambda entry: entry.point.started_at)
+        if entry.series in series
+        and same_models(entry.served_models, document.aggregates.served_models)
+        and not (is_last and entry.point.started_at > document.started_at)
+    ]
+    return [
+        entry.point.model_copy(update={"cases_changed": entry.series != before.series or None})
+        for before, entry in zip([*comparable[:1], *comparable], comparable, strict=False)
+    ][-TREND_LENGTH:]
+
+
+def _append(added: History, path: Path) -> History:
     try:
         with _locked(path.resolve().parent):
             history = read_history(path)
-            if entry not in history.entries:
-                history.entries.append(entry)
-                write_atomically(path, [history.model_dump_json(indent=2).encode(), b"\n"])
+            history.absorb(added)
+            write_atomically(path, [history.model_dump_json(indent=2).encode(), b"\n"])
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. Give --history a path that can be written.") from error
     return history
@@ -80,29 +112,41 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _entry(document: ResultDocument) -> HistoryEntry | None:
+def _is_complete(document: ResultDocument) -> bool:
+    broken = any(run.status != "graded" for case in document.cases for run in case_runs(case))
+    return not (document.partial or broken or is_shard(document) or document.aggregates.overall_score is None)
+
+
+def _entry(document: ResultDocument) -> HistoryEntry:
     aggregates = document.aggregates
-    broken = load_errors(document) or any(run.status != "graded" for run in all_runs(document))
-    if document.partial or broken or is_shard(document) or aggregates.overall_score is None:
-        return None
     point = TrendPoint(
         started_at=document.started_at,
         commit=document.commit,
-        score=aggregates.overall_score,
+        score=aggregates.overall_score or 0,
         delta=aggregates.mean_delta,
         live_cost_usd=aggregates.live_cost_usd,
         claude_version=document.claude_version or None,
     )
-    return HistoryEntry(series=_series(document), served_models=aggregates.served_models, point=point)
+    return HistoryEntry(
+        series=_series(document), setup=_setup(document), served_models=aggregates.served_models, point=point
+    )
+
+
+def _setup(document: ResultDocument) -> str:
+    return _digest(document, None)
 
 
 def _series(document: ResultDocument) -> str:
-    suite = document.suite
-    selection = [sorted(suite.case_filters), sorted(suite.tag_filters), is_shard(document)]
     cases = {
         case.dir: [case.fingerprint, case.model, sorted(case.grants), case.arms.without is None]
         for case in document.cases
     }
+    return _digest(document, cases)
+
+
+def _digest(document: ResultDocument, cases: object) -> str:
+    suite = document.suite
+    selection = [sorted(suite.case_filters), sorted(suite.tag_filters), is_shard(document)]
     # Values alone, so that rewording a message does not start a new series.
     key = [list(conditions(document).values()), selection, cases]
     return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:16]

@@ -70,7 +70,17 @@ def test_each_choice_keeps_its_cases_and_changes_no_score(tmp_path, traces, kept
 
 def test_each_field_of_a_run_that_holds_text_has_been_considered():
     withheld = {"error", "trace_path", "aborted", "graders", "refused_hosts", "plugin_faults", "transcript", "files"}
-    harmless = {"started_at", "mocks", "status", "unscored_reason", "source", "sample", "tokens", "served_models"}
+    harmless = {
+        "skills_chosen",
+        "started_at",
+        "mocks",
+        "status",
+        "unscored_reason",
+        "source",
+        "sample",
+        "tokens",
+        "served_models",
+    }
     harmless |= {"limit_hit", "skills_fired", "score", "paid_because"}
     numbers = {name for name, field in Run.model_fields.items() if field.annotation in (int, float, bool)}
     assert Run.model_fields.keys() - numbers == withheld | harmless

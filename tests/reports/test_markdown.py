@@ -19,12 +19,13 @@ LINKED_LATER = re.compile(r"@\w|#\d|GH-\d|:[a-z]+:")
 
 def rows_by_case(markdown):
     heading, *rows = parse(markdown).rows
-    return {row[1]: dict(zip(heading, row, strict=True)) for row in rows}
+    return {row[1]: dict(zip(heading, row, strict=True)) for row in rows if row != heading}
 
 
 def test_the_comment_leads_with_what_decides_a_merge():
-    heading, figures, *_ = parse(render(varied(), "comment")).text.splitlines()
+    heading, answer, figures, *_ = parse(render(varied(), "comment")).text.splitlines()
     assert heading == "❌ Failed: 1 of 5 cases · notes"
+    assert answer == "Worse than the base. broken regressed. Per run: cost ±0%, turns ±0%."
     assert re.fullmatch(r"Mean Δ \+0\.40 \(.*\) · Score 0\.73 · From base -0\.33 \(.*\) · Spent \$1\.80", figures)
 
 

@@ -57,7 +57,6 @@ def test_a_shard_shows_no_trend_of_the_whole_suite(path):
     [
         night(2, model_override="opus"),
         night(2, tag_filters=["smoke"]),
-        night(2, case([1], [0], fingerprint="edited")),
         night(2, case([run(1, served_models=["opus"])], [0])),
     ],
 )

@@ -1,0 +1,126 @@
+"""The other version of a suite's plugins, from the git ref or the folder that --against names."""
+
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+from evalgate.config import Settings
+from evalgate.errors import UserError
+from evalgate.git import ask_git, check_out, commit_of, repository_of
+from evalgate.plan.filesets import plugin_files
+from evalgate.plan.variants import Variant
+from evalgate.results.document import Against
+from evalgate.secrets import Secrets
+from evalgate.suite import layout
+from evalgate.suite.model import Plugin, Suite
+from evalgate.suite.plugins import PluginLoader
+from evalgate.suite.problems import Problems, did_you_mean
+from evalgate.suite.targets import EvalDir, Target
+from evalgate.text import one_line, quoted
+
+
+class OtherVersion:
+    """Finds the version at once, and loads its plugins on demand. Both raise UserError. The checkout is only read."""
+
+    def __init__(self, suite: Suite, settings: Settings) -> None:
+        name = settings.against or settings.against_missing or ""
+        self._suite, self._settings = suite, settings
+        self._flag = f"--against{'' if settings.against else '-missing'} {one_line(name)}"
+        self._repository = repository_of(suite.root)
+        self._folder = Path(name).expanduser()
+        commit = commit_of(self._repository, name) if self._repository else None
+        if commit and self._folder.is_dir():
+            raise UserError(f"{self._flag}: that is both a git ref and a folder. Write ./{name} or {name}^0.")
+        if not (commit or self._folder.is_dir()):
+            raise UserError(f"{self._flag}: {self._why_not_found(name)}")
+        self.description = Against(name=name, commit=commit, only_missing=not settings.against)
+        self._plugins: dict[Path, Plugin] = {}
+
+    def load(self, scratch: Path) -> None:
+        """A git ref is checked out into the scratch folder."""
+        if not self._suite.plugins:
+            raise UserError(f"{self._flag}: these cases test no plugin, so there is nothing to compare.")
+        root = self._check_out(scratch) if self.description.commit else self._root_in_folder()
+        for ours in self._suite.plugins:
+            if _holds_a_plugin(folder := self._counterpart(ours.path, root)):
+                if self.description.commit:
+                    _copy_ignored_files(ours, folder)
+                self._plugins[ours.path] = self._load_plugin(ours, folder, root)
+        if not self._plugins:
+            ours = self._suite.plugins[0]
+            where = ours.path.relative_to(self._repository or self._suite.root)
+            raise UserError(
+                f"{self._flag}: the plugin {quoted(ours.name)} is not there, at {quoted(where)}. "
+                "Name a version that has it, or the folder of a copy."
+            )
+
+    def variant(self, candidate: Variant) -> Variant | None:
+        """The candidate with this version's plugins, or None if it has none of them."""
+        plugins = tuple(self._plugins[ours.path] for ours in candidate.plugins if ours.path in self._plugins)
+        name = "base" + "".join(candidate.name.partition("@")[1:])
+        # In the candidate's replay scope, runs that read nothing that differs are shared.
+        made_from = candidate.made_from or candidate.name
+        return replace(candidate, name=name, plugins=plugins, made_from=made_from) if plugins else None
+
+    def does_not_load(self, cause: str) -> UserError:
+        return UserError(f"{self._flag}: that version of the plugin has an error. {cause} Name another version.")
+
+    def _why_not_found(self, name: str) -> str:
+        if not self._repository:
+            return "there is no such folder, and the plugin is in no git repository. Give the folder of a copy."
+        refs = ask_git(self._repository, "for-each-ref", "--format=%(refname:short)").splitlines()
+        hint = f" Did you mean `origin/{name}`?" if f"origin/{name}" in refs else did_you_mean(name, refs)
+        return f"there is no such git ref or folder.{hint} If it is a ref that this clone lacks, fetch it first."
+
+    def _check_out(self, scratch: Path) -> Path:
+        assert self._repository
+        assert self.description.commit
+        # A plugin without a manifest is named after its folder.
+        copy = scratch.resolve() / "checkout" / self._repository.name
+        paths = [plugin.path.relative_to(self._repository).as_posix() for plugin in self._suite.plugins]
+        try:
+            check_out(self._repository, self.description.commit, paths, copy)
+        except subprocess.CalledProcessError as error:
+            cause = one_line(error.stderr, 300)
+            raise UserError(f"{self._flag}: git cannot check it out ({cause}). Fetch it with its files.") from error
+        return copy / self._suite.root.relative_to(self._repository)
+
+    def _root_in_folder(self) -> Path:
+        """The folder is a copy of the target, or of the repository around it."""
+        folder = self._folder.resolve()
+        inner = folder / self._suite.root.relative_to(self._repository or self._suite.root)
+        is_copy_of_repository = any(_holds_a_plugin(self._counterpart(one.path, inner)) for one in self._suite.plugins)
+        return inner if is_copy_of_repository else folder
+
+    def _counterpart(self, path: Path, root: Path) -> Path:
+        counterpart = root / path.relative_to(self._suite.root)
+        is_the_plugin_itself = len(self._suite.plugins) == 1 and not self.description.commit and _holds_a_plugin(root)
+        return root if is_the_plugin_itself and not counterpart.exists() else counterpart
+
+    def _load_plugin(self, ours: Plugin, folder: Path, root: Path) -> Plugin:
+        suites = tuple(EvalDir(folder, folder / path.relative_to(ours.path)) for path in ours.eval_dirs)
+        problems = Problems()
+        plugin = PluginLoader(Target(root, suites, self._suite.results_dir), self._settings, problems).load(folder)
+        if plugin is None:
+            raise self.does_not_load(next(each.message for each in problems.found if each.severity == "error"))
+        # What runs do not get of today's version, they do not get of this one, or no run could be shared.
+        withheld = [folder / path.relative_to(ours.path) for path in ours.withheld if path.is_relative_to(ours.path)]
+        name = plugin.name if layout.manifest_of(folder) else ours.name
+        return replace(plugin, name=name, withheld=(*plugin.withheld, *withheld, *(each.path for each in suites)))
+
+
+def _holds_a_plugin(folder: Path) -> bool:
+    return folder.is_dir() and (layout.is_plugin(folder) or any(folder.glob("skills/*/SKILL.md")))
+
+
+def _copy_ignored_files(ours: Plugin, folder: Path) -> None:
+    """No commit has what git ignores, such as installed packages. Without them, the other version would be broken."""
+    listed = ask_git(ours.path, "ls-files", "-z", "--others", "--ignored", "--exclude-standard").split("\0")
+    if not (ignored := set(filter(None, listed))):
+        return
+    for name in sorted(ignored.intersection(plugin_files(ours, Secrets([])).items)):
+        copy = folder / name
+        if not (copy.exists() or copy.is_symlink()) and copy.parent.resolve().is_relative_to(folder):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(ours.path / name, copy, follow_symlinks=False)

@@ -1,0 +1,111 @@
+"""The batches of an evaluation: the planned runs, the other version's, and those that gates and answers still need."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from evalgate.engine.against import OtherVersion
+from evalgate.engine.evaluator import Evaluator
+from evalgate.engine.events import Listener, Notice
+from evalgate.engine.model_runs import ModelRuns
+from evalgate.plan.jobs import Job, RunRequest
+from evalgate.results.document import ProblemInfo
+from evalgate.suite.model import Case
+from evalgate.tasks import in_thread, run_until
+from evalgate.text import count
+from evalgate.verdict.samples import CaseRecord, attach_history
+
+T = TypeVar("T")
+# Plans requests, and returns what it finds wrong instead of reporting it.
+PlanQuietly = Callable[[list[RunRequest]], Awaitable[tuple[list[Job], list[ProblemInfo]]]]
+
+# Runs differ in cost, and a round that the cap cuts short is wasted.
+_HEADROOM = 1.2
+
+
+class Rounds:
+    """Runs batches on an evaluator, for all models at once, until no gate and no comparison wants more."""
+
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        models: Sequence[ModelRuns],
+        history: Sequence[CaseRecord],
+        listener: Listener,
+        plan_quietly: PlanQuietly,
+        run_batch: Callable[[Sequence[Job]], Awaitable[None]],
+    ) -> None:
+        self._evaluator, self._models, self._history = evaluator, models, history
+        self._listener, self._plan_quietly, self._run_batch = listener, plan_quietly, run_batch
+        self._only_missing = False
+
+    async def plan(self) -> list[Job]:
+        jobs = await self._evaluator.plan(request for model in self._models for request in model.planned_requests())
+        return [job for model in self._models for job in model.measurable(jobs)]
+
+    async def plan_other(self, other: OtherVersion, cases: Iterable[Case], scratch: Path) -> list[Job]:
+        """The other version's planned runs of these cases. Raises UserError if it is missing or does not load."""
+        await in_thread(partial(other.load, scratch))
+        cases, self._only_missing = list(dict.fromkeys(cases)), other.description.only_missing
+        for model in self._models:
+            model.other = other
+        jobs, problems = await self._plan_quietly(self._gather(lambda model: model.planned_against_requests(cases)))
+        if errors := [problem for problem in problems if problem.severity == "error"]:
+            raise other.does_not_load(errors[0].message)
+        return jobs
+
+    async def run(self, jobs: Sequence[Job]) -> None:
+        await self._run_batch(jobs)
+        for model in self._models:
+            model.add(jobs)
+            attach_history(model.document, self._history)
+
+    async def run_further(self) -> None:
+        await self._catch_up()
+        while not self._evaluator.stopped.done():
+            if requests := self._gather(ModelRuns.confirmation_requests):
+                cases = count(len({request.case for request in requests}), "borderline case")
+                self._listener(Notice(f"Confirming {cases} with {count(len(requests), 'more run')}."))
+                await self._plan_and_run(requests)
+                await self._catch_up()
+            elif (requests := self._gather(ModelRuns.comparison_requests)) and self._can_afford(requests):
+                self._listener(Notice(f"The comparison is still open. Adding {count(len(requests), 'run')} a side."))
+                jobs = await self._plan_and_run(requests)
+                jobs += await self._catch_up()
+                for model in self._models:
+                    model.take_back(jobs)
+            else:
+                return
+
+    def _can_afford(self, requests: Sequence[RunRequest]) -> bool:
+        budget = self._evaluator.budget
+        expected = sum(model.expected_cost(requests) for model in self._models)
+        if budget.cap is None or (not budget.exhausted and budget.spent + _HEADROOM * expected <= budget.cap):
+            return True
+        self._listener(Notice(f"The comparison stops here: its next round would cost about ${expected:.2f} more."))
+        return False
+
+    async def _catch_up(self) -> list[Job]:
+        """The other version runs after today's, so that it finds the runs and turns that both can share."""
+        if not (requests := self._gather(ModelRuns.against_requests)):
+            return []
+        jobs, _ = await unless_stopped(self._evaluator, self._plan_quietly(requests)) or ([], [])
+        await self.run(jobs)
+        for model in self._models if self._only_missing else ():
+            # Nobody asked for this base by name, and a fork without a key cannot pay for it.
+            model.take_back(jobs, ["not_recorded"])
+        return jobs
+
+    async def _plan_and_run(self, requests: list[RunRequest]) -> list[Job]:
+        jobs = await unless_stopped(self._evaluator, self._evaluator.plan(requests)) or []
+        await self.run(jobs)
+        return jobs
+
+    def _gather(self, requests_of: Callable[[ModelRuns], list[RunRequest]]) -> list[RunRequest]:
+        return [request for model in self._models for request in requests_of(model)]
+
+
+async def unless_stopped(evaluator: Evaluator, work: Awaitable[T]) -> T | None:
+    task = await run_until(work, evaluator.stopped)
+    return None if task.cancelled() and evaluator.stopped.done() else task.result()

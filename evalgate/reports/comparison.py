@@ -1,0 +1,87 @@
+"""What every report says of whether a change is better, and of known flakes, in plain text that each format escapes."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from evalgate.reports import figures
+from evalgate.reports.models import by_model
+from evalgate.results.document import BaseComparison, CaseResult, ResultDocument
+from evalgate.results.scores import is_unchanged
+from evalgate.text import count, listed
+
+_MOST_FLAKES = 5
+_OUTCOMES = {"win": "Win", "tie": "Tie", "loss": "Loss"}
+
+
+def answers(document: ResultDocument) -> list[tuple[str, str]]:
+    """For each model that compares: the answer, such as "Better than `main`.", and the sentences that go with it."""
+    results = by_model(document) or [document]
+    return [
+        (_answer(result, name_model=len(results) > 1), " ".join(_details(result, result.base)))
+        for result in results
+        if result.base and result.base.answer and not result.partial
+    ]
+
+
+def answer_lines(document: ResultDocument) -> list[str]:
+    return [" ".join(filter(None, parts)) for parts in answers(document)]
+
+
+def _answer(document: ResultDocument, *, name_model: bool) -> str:
+    against, answer = document.suite.against, document.base and document.base.answer
+    base = listed([against.name]) if against and not against.only_missing else "the base"
+    words = {"better": "Better than", "worse": "Worse than", "same": "The same as"}.get(
+        answer or "", "Undecided against"
+    )
+    model = f" on {listed([document.suite.model_override or ''])}" if name_model else ""
+    within = f", within ±{document.suite.margin:g}" if answer == "same" and not _is_identical(document) else ""
+    return f"{words} {base}{model}{within}."
+
+
+def _details(document: ResultDocument, base: BaseComparison) -> Iterator[str]:
+    if _is_identical(document):
+        yield "Both sides share every run."
+        return
+    changes = [(case.name, case.verdict.change) for case in document.cases if case.verdict.change]
+    for status in ("regressed", "improved"):
+        if names := [name for name, change in changes if change.status == status]:
+            yield f"{listed(names)} {status}."
+    if base.answer == "undecided":
+        yield f"The runs show no change, but cannot rule out one of {document.suite.margin:g}."
+    if (before := base.summary_before) and (after := base.summary_after):
+        uses = {
+            "cost": (before.cost_usd, after.cost_usd),
+            "tokens": (before.tokens.total, after.tokens.total),
+            "turns": (before.turns, after.turns),
+        }
+        if parts := [f"{name} {new / old - 1:+z.0%}".replace("+0%", "±0%") for name, (old, new) in uses.items() if old]:
+            yield f"Per run: {', '.join(parts)}."
+    if outcomes := Counter(each.outcome for case in document.cases for each in case.preferences or ()):
+        losses = f"{outcomes['loss']:,} {'loss' if outcomes['loss'] == 1 else 'losses'}"
+        yield f"Judged on equal scores: {count(outcomes['win'], 'win')}, {count(outcomes['tie'], 'tie')}, {losses}."
+
+
+def _is_identical(document: ResultDocument) -> bool:
+    compared = [case for case in document.cases if case.base and case.base.scores]
+    return bool(compared) and all(is_unchanged(case, case.base) for case in compared)
+
+
+def preferences(case: CaseResult) -> list[str]:
+    """Such as "Win in run 2: A names the cause.", losses first."""
+    ranked = sorted(case.preferences or (), key=lambda each: ("loss", "win", "tie").index(each.outcome))
+    return [f"{_OUTCOMES[each.outcome]} in run {each.run}: {each.reason}" for each in ranked]
+
+
+def flake_notices(document: ResultDocument) -> Iterator[str]:
+    flakes = sorted(
+        (flaky.rate, flaky.runs, case.name)
+        for case in document.cases
+        if (flaky := case.verdict.flaky) and flaky.forgiven
+    )
+    for rate, runs, name in flakes[:_MOST_FLAKES]:
+        yield (
+            f"{listed([name])} is flaky: {figures.percent(rate)} of its last {runs} runs meet the threshold. "
+            "This change did not worsen it, so it does not block. It needs mending."
+        )
+    if more := [name for *_, name in flakes[_MOST_FLAKES:]]:
+        yield f"Also flaky: {listed(more, 20)}."

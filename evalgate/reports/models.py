@@ -1,0 +1,93 @@
+"""Shows a result of several models as one suite, and as a table of cases by models."""
+
+import math
+from typing import Any, NamedTuple
+
+from pydantic import Field
+
+from evalgate.reports import figures
+from evalgate.results.document import CaseResult, ResultDocument, SuiteAggregates
+from evalgate.results.exit_code import repeats_cases
+from evalgate.results.scores import model_results, runs_of_all_sides
+
+
+class AllModels(ResultDocument):
+    """A result as reports see it: with each case once for each model, and with no mean across models."""
+
+    results: list[ResultDocument] = Field(default_factory=list)
+
+
+class Cell(NamedTuple):
+    """One model's figures for a case, or for the suite."""
+
+    status: str
+    # Such as "0.67, Δ +0.33".
+    scores: str
+    cost: str
+
+
+def as_one_suite(document: ResultDocument) -> ResultDocument:
+    """A document of one model stays as it is."""
+    if not document.other_models:
+        return document
+    results = model_results(document)
+    cases = [case.model_copy(update={"name": case.name + _label(case)}) for each in results for case in each.cases]
+    found = document.suite.cases_found
+    failures = [failure for failure in document.verdict.failures if not repeats_cases(document, failure)]
+    changed: dict[str, Any] = {
+        "cases": cases,
+        "results": results,
+        "other_models": [other.model_copy(update={"cases": []}) for other in document.other_models],
+        "suite": document.suite.model_copy(update={"cases_found": found and found * len(results)}),
+        "verdict": document.verdict.model_copy(update={"failures": failures}),
+        "aggregates": SuiteAggregates(
+            live_cost_usd=math.fsum(each.aggregates.live_cost_usd for each in results),
+            served_models=sorted({model for each in results for model in each.aggregates.served_models}),
+        ),
+    }
+    return AllModels.model_construct(None, **(vars(document) | changed))
+
+
+def by_model(document: ResultDocument) -> list[ResultDocument]:
+    """Empty for a result of one model."""
+    return document.results if isinstance(document, AllModels) else []
+
+
+def own_name(document: ResultDocument, case: CaseResult) -> str:
+    return case.name.removesuffix(_label(case)) if by_model(document) else case.name
+
+
+def names(document: ResultDocument) -> list[str]:
+    return [result.suite.model_override or "" for result in by_model(document)]
+
+
+def rows(document: ResultDocument) -> list[tuple[str, list[Cell | None]]]:
+    """Each case's name and its cells, those that did not pass first. A cost is what the runs cost when live."""
+    columns = [{case.dir: case for case in result.cases} for result in by_model(document)]
+    named = {folder: case.name for column in columns for folder, case in column.items()}
+    found = [(name, [_cell(column.get(folder)) for column in columns]) for folder, name in named.items()]
+    return sorted(found, key=lambda row: all(cell and cell.status in ("passed", "skipped") for cell in row[1]))
+
+
+def suite_row(document: ResultDocument) -> list[Cell | None]:
+    cells: list[Cell | None] = []
+    for result in by_model(document):
+        means = SuiteAggregates() if result.partial else result.aggregates
+        scores = _scores(means.overall_score, means.mean_delta)
+        cells.append(Cell("", scores, figures.money(result.aggregates.live_cost_usd)))
+    return cells
+
+
+def _cell(case: CaseResult | None) -> Cell | None:
+    if case is None:
+        return None
+    cost = math.fsum(run.live_agent_cost_usd + run.live_judge_cost_usd for run in runs_of_all_sides(case))
+    return Cell(case.verdict.status, _scores(case.aggregates.score, case.aggregates.delta), figures.money(cost))
+
+
+def _scores(score: float | None, delta: float | None) -> str:
+    return figures.score(score) + ("" if delta is None else f", Δ {figures.signed(delta)}")
+
+
+def _label(case: CaseResult) -> str:
+    return f" ({case.model})"
