@@ -19,7 +19,7 @@ inputs:
   claude-version:
     description: Another Claude Code, as a version or `latest`. It needs npm on the runner.
   github-token:
-    description: The token that posts the comment and reads earlier results.
+    description: The token that posts the comment, reads earlier results and recordings, and fetches commits to compare with.
     default: ${{ github.token }}
   name:
     description: Names the comment and the artifact. By default it follows the suite, model, ablation and filters.
@@ -32,7 +32,7 @@ inputs:
   pull-request:
     description: In a manual run, the pull request whose commit is checked out. Such a run saves no recordings.
   save-cache:
-    description: Save new recordings to the Actions cache.
+    description: Save new recordings and images to the Actions cache, and hand recordings over at the merge.
     default: "true"
   retention-days:
     description: How long GitHub keeps the artifact. By default, as long as the repository's settings say.
@@ -104,7 +104,7 @@ inputs:
     description: >-
       Use recordings, add a few fresh runs to them, renew them, allow nothing else, or ignore them.
       One of: use, extend, refresh, only, off.
-      By default `use`, and `refresh` in a scheduled run.
+      By default `use`, and `extend` in a scheduled run.
   cache-days:
     description: Days until a recording expires. By default, 7.
   cache-mb:
@@ -187,16 +187,16 @@ runs:
         EVALGATE_INPUTS: ${{ toJSON(inputs) }}
       run: exec python3 -BES -m evalgate.action.host prepare
 
-    - name: Restore this ref's recordings
-      if: steps.prepare.outputs.restore == 'true' && steps.prepare.outputs.own-prefix
+    - name: Restore the images
+      if: steps.prepare.outputs.images-key
       continue-on-error: true
       uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
       with:
-        path: ${{ steps.prepare.outputs.recordings }}
-        key: ${{ steps.prepare.outputs.cache-key }}
-        restore-keys: ${{ steps.prepare.outputs.own-prefix }}
+        path: ${{ steps.prepare.outputs.images }}
+        key: ${{ steps.prepare.outputs.images-key }}
+        restore-keys: ${{ steps.prepare.outputs.images-prefix }}
 
-    - name: Add the base branch's recordings
+    - name: Restore the base branch's recordings
       if: steps.prepare.outputs.restore == 'true'
       continue-on-error: true
       uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
@@ -205,6 +205,24 @@ runs:
         key: ${{ steps.prepare.outputs.cache-key }}
         restore-keys: ${{ steps.prepare.outputs.shared-prefixes }}
 
+    - name: Restore this ref's recordings
+      if: steps.prepare.outputs.restore == 'true' && steps.prepare.outputs.own-prefixes
+      continue-on-error: true
+      uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+      with:
+        path: ${{ steps.prepare.outputs.own-path }}
+        key: ${{ steps.prepare.outputs.cache-key }}
+        restore-keys: ${{ steps.prepare.outputs.own-prefixes }}
+
+    - name: Restore this shard's recordings
+      if: steps.prepare.outputs.restore == 'true' && steps.prepare.outputs.shard-prefixes
+      continue-on-error: true
+      uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+      with:
+        path: ${{ steps.prepare.outputs.additions }}
+        key: ${{ steps.prepare.outputs.cache-key }}
+        restore-keys: ${{ steps.prepare.outputs.shard-prefixes }}
+
     - name: Download the shards
       if: steps.prepare.outputs.download == 'true'
       continue-on-error: true
@@ -212,6 +230,14 @@ runs:
       with:
         pattern: ${{ steps.prepare.outputs.shard-pattern }}
         path: ${{ steps.prepare.outputs.shards }}
+
+    - name: Download the shards' recordings
+      if: steps.prepare.outputs.download == 'true' && steps.prepare.outputs.restore == 'true'
+      continue-on-error: true
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      with:
+        pattern: ${{ steps.prepare.outputs.shard-package-pattern }}
+        path: ${{ steps.prepare.outputs.shard-packages }}
 
     - name: Evaluate
       id: evaluate
@@ -223,12 +249,23 @@ runs:
         EVALGATE_ACTION_STARTED: ${{ steps.prepare.outputs.started }}
       run: exec python3 -BES -m evalgate.action.host evaluate
 
+    - name: Collect new recordings
+      id: collect
+      if: always() && steps.prepare.outputs.restore == 'true'
+      continue-on-error: true
+      shell: bash
+      working-directory: ${{ github.action_path }}
+      env:
+        EVALGATE_INPUTS: ${{ toJSON(inputs) }}
+        EVALGATE_FOLDER: ${{ steps.prepare.outputs.folder }}
+      run: exec python3 -BES -m evalgate.action.host collect
+
     - name: Save recordings
-      if: always() && steps.evaluate.outputs.save == 'true'
+      if: always() && steps.collect.outputs.save == 'true'
       continue-on-error: true
       uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
       with:
-        path: ${{ steps.prepare.outputs.recordings }}
+        path: ${{ steps.prepare.outputs.saved-path }}
         key: ${{ steps.prepare.outputs.cache-key }}
 
     - name: Upload the results
@@ -243,6 +280,16 @@ runs:
         retention-days: ${{ steps.prepare.outputs.retention-days }}
         include-hidden-files: true # the traces of a suite below a folder such as .claude
 
+    - name: Upload new recordings
+      if: always() && steps.collect.outputs.package
+      continue-on-error: true
+      uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+      with:
+        name: ${{ steps.collect.outputs.artifact }}
+        path: ${{ steps.collect.outputs.package }}
+        overwrite: true
+        retention-days: ${{ steps.collect.outputs.retention-days }}
+
     - name: Publish
       if: always() && steps.evaluate.outputs.results-path
       continue-on-error: true
@@ -254,6 +301,25 @@ runs:
         EVALGATE_ACTION_IMAGE: ${{ steps.evaluate.outputs.image }}
         EVALGATE_ARTIFACT_URL: ${{ steps.upload.outputs.artifact-url }}
       run: exec python3 -BES -m evalgate.action.host publish
+
+    - name: Export the images
+      id: export
+      if: ${{ !cancelled() && steps.prepare.outputs.save-images == 'true' && steps.evaluate.outputs.images-are-new == 'true' }}
+      continue-on-error: true
+      shell: bash
+      working-directory: ${{ github.action_path }}
+      env:
+        EVALGATE_INPUTS: ${{ toJSON(inputs) }}
+        EVALGATE_FOLDER: ${{ steps.prepare.outputs.folder }}
+      run: exec python3 -BES -m evalgate.action.host export
+
+    - name: Save the images
+      if: ${{ !cancelled() && steps.export.outputs.exported == 'true' }}
+      continue-on-error: true
+      uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+      with:
+        path: ${{ steps.prepare.outputs.images }}
+        key: ${{ steps.prepare.outputs.images-key }}
 
     - name: Finish
       if: always() && steps.prepare.outputs.folder

@@ -16,7 +16,8 @@ from evalgate.action.step_output import annotate
 from evalgate.config import Settings
 from evalgate.errors import UserError
 from evalgate.git import ask_git
-from evalgate.github.client import CallFailed, GitHubFailed, with_retries
+from evalgate.github.artifacts import PERMISSION, download_artifact, own_artifacts
+from evalgate.github.client import GitHubFailed, with_retries
 from evalgate.github.connection import Connection
 from evalgate.github.context import Context
 from evalgate.results.document import ResultDocument
@@ -25,7 +26,6 @@ from evalgate.results.storage import MAX_BYTES, read_document
 from evalgate.text import one_line
 from evalgate.verdict.trend import History, read_history
 
-_PERMISSION = "actions: read"
 _MOST_PAGES = 10
 # A tenth of the requests that a repository may make in an hour, so that the comment can still be posted.
 _MOST_DOWNLOADS = 100
@@ -86,10 +86,10 @@ class _Search:
         self._history_read_at: datetime | None = None
 
     def run(self, context: Context) -> None:
-        artifacts = with_retries(lambda: _artifacts(self._api, self._invocation.branch_artifact, context), _PERMISSION)
+        artifacts = with_retries(lambda: _artifacts(self._api, self._invocation.branch_artifact, context), PERMISSION)
         wanted = (artifact for artifact in artifacts if not self.base or self._may_add_history(artifact))
         for artifact in itertools.islice(wanted, _MOST_DOWNLOADS):
-            if with_retries(partial(self._download, artifact), _PERMISSION):
+            if with_retries(partial(download_artifact, self._api, artifact, self._archive), PERMISSION):
                 self._read(artifact)
             self._archive.unlink(missing_ok=True)
         if next(wanted, None):
@@ -100,16 +100,6 @@ class _Search:
         if not (self._with_history and self.history):
             return self._with_history
         return bool(self._history_read_at and datetime.fromisoformat(artifact["created_at"]) > self._history_read_at)
-
-    def _download(self, artifact: Any) -> bool:
-        try:
-            self._api.download(f"/actions/artifacts/{artifact['id']}/zip", self._archive)
-        except CallFailed as error:
-            # It expired after it was listed.
-            if error.status == 410:
-                return False
-            raise
-        return True
 
     def _read(self, artifact: Any) -> None:
         run, document = artifact["workflow_run"], None
@@ -154,26 +144,17 @@ class _Search:
 
 def _artifacts(api: Connection, name: str, context: Context) -> list[Any]:
     """Newest run first. Running an old job again makes its artifact newer, but not its commit."""
-    found: list[Any] = []
-    for page in itertools.islice(api.pages("/actions/artifacts", "artifacts", name=name), _MOST_PAGES):
-        found += [artifact for artifact in page if _is_earlier(artifact, context)]
-        if len(found) > _MOST_DOWNLOADS:
-            break
+    earlier = (each for each in own_artifacts(api, name, most_pages=_MOST_PAGES) if _is_earlier(each, context))
+    found = itertools.islice(earlier, _MOST_DOWNLOADS + 1)
     return sorted(found, key=lambda artifact: (artifact["workflow_run"]["id"], artifact["id"]), reverse=True)
 
 
 def _is_earlier(artifact: Any, context: Context) -> bool:
-    run = artifact.get("workflow_run")
+    run = artifact["workflow_run"]
     # An old job of the branch that is run again must not be held to the commits after its own.
     on_base_branch = context.ref == f"refs/heads/{context.base_branch}"
-    return bool(
-        run
-        and not artifact["expired"]
-        and (run["id"] < int(context.run_id) if on_base_branch else run["id"] != int(context.run_id))
-        and run["head_branch"] == context.base_branch
-        # A fork can call its branch and its artifact anything.
-        and run["head_repository_id"] == run["repository_id"]
-    )
+    is_earlier = run["id"] < int(context.run_id) if on_base_branch else run["id"] != int(context.run_id)
+    return bool(is_earlier and run["head_branch"] == context.base_branch)
 
 
 def _can_be_base(document: ResultDocument) -> bool:

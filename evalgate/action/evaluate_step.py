@@ -74,7 +74,7 @@ def _result(
 
 
 def _read_settings(inputs: Inputs, invocation: Invocation, context: Context, environ: Mapping[str, str]) -> Settings:
-    chosen: dict[str, Any] = {"cache": "refresh"} if context.event_name == "schedule" else {}
+    chosen: dict[str, Any] = {"cache": "extend"} if context.event_name == "schedule" else {}
     for name in (name for name, option in OPTIONS.items() if option.in_action):
         if text := inputs[dashed(name)] or DEFAULTS.get(dashed(name)):
             chosen[name] = parse_text(name, text, input_label(dashed(name)))

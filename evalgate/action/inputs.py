@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evalgate import values
+from evalgate.config import OPTIONS, Settings, dashed
 from evalgate.errors import UserError
 
 INPUTS_VARIABLE = "EVALGATE_INPUTS"
@@ -42,10 +43,15 @@ class Inputs:
         # A manual run's cache belongs to the default branch, which a pull request's code must not write to.
         self.save_cache: bool = self._parsed("save-cache", values.boolean, True) and not self.pull_request
         self.retention_days: int | None = self._parsed("retention-days", values.whole(1, 400))
-        self.shard: tuple[int, int] | None = self._parsed("shard", values.shard)
-        self.free_only: bool = self._parsed("free-only", values.boolean, False)
-        self.dry_run: bool = self._parsed("dry-run", values.boolean, False)
+        self.shard: tuple[int, int] | None = self._setting("shard")
+        self.free_only: bool = self._setting("free_only")
+        self.dry_run: bool = self._setting("dry_run")
         self.deadline_minutes: float = self._parsed("deadline-minutes", values.minutes, _DEADLINE_MINUTES)
+        self.cache: str = self._setting("cache")
+        self.cache_days: float = self._setting("cache_days")
+        self.cache_bytes: int = self._setting("cache_mb") * 1_000_000
+        self.traces: str = self._parsed("traces", OPTIONS["traces"].parse, DEFAULTS["traces"])
+        self.fail_on_regression: bool = self._setting("fail_on_regression")
         if self.merging and self["shard"]:
             self.mistakes.append(
                 UserError("The inputs `merge` and `shard` do not go together. Merge in a job of its own.")
@@ -53,6 +59,9 @@ class Inputs:
 
     def __getitem__(self, name: str) -> str:
         return self._values.get(name, "")
+
+    def _setting(self, name: str) -> Any:
+        return self._parsed(dashed(name), OPTIONS[name].parse, getattr(Settings, name))
 
     def _parsed(self, name: str, parser: values.Parser, default: Any = None) -> Any:
         """A mistake is kept for later, so that there is still a comment to name it in."""

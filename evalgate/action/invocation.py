@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalgate.action.inputs import Inputs
+from evalgate.values import split_words
 
 FOLDER_VARIABLE = "EVALGATE_FOLDER"
 CLAUDE_VARIABLE = "EVALGATE_ACTION_CLAUDE"
@@ -20,9 +21,10 @@ ARTIFACT_URL_VARIABLE = "EVALGATE_ARTIFACT_URL"
 KEY_FIELD = "actionKey"
 
 # Two invocations that differ in one of these measure different things, so each gets its own comment and artifact.
-_NAMING_INPUTS = ("model", "ablation", "tag", "case")
+_NAMING_INPUTS = ("model", "models", "ablation", "tag", "case")
 # Results of a part of the suite, or of a commit that is not the branch's, must not be found as the branch's own.
 _SHARD, _PULL_REQUEST = ".shard-", ".pull-request-"
+_PACKAGE = "recordings-of-"
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,19 @@ class Invocation:
         return f"{self.artifact}{_SHARD}*"
 
     @property
+    def package_artifact(self) -> str:
+        """The name of the artifact with the recordings that this invocation added."""
+        return _PACKAGE + self.artifact
+
+    @property
+    def whole_package_artifact(self) -> str:
+        return _PACKAGE + self.branch_artifact
+
+    @property
+    def shard_package_pattern(self) -> str:
+        return _PACKAGE + self.shard_pattern
+
+    @property
     def key(self) -> str:
         return self.branch_artifact.removeprefix("evalgate-")
 
@@ -70,6 +85,15 @@ class Invocation:
     def recordings(self) -> Path:
         # The path is part of a cache entry's identity, so every invocation has the same one, in turn.
         return self.folder.parent / "recordings"
+
+    @property
+    def additions(self) -> Path:
+        """The recordings that a pull request or a shard added to its branch's."""
+        return self.folder.parent / "additions"
+
+    @property
+    def images(self) -> Path:
+        return self.folder.parent / "images"
 
     @property
     def results(self) -> Path:
@@ -91,6 +115,10 @@ class Invocation:
     @property
     def shards(self) -> Path:
         return self.scratch / "shards"
+
+    @property
+    def shard_packages(self) -> Path:
+        return self.scratch / "shard-recordings"
 
 
 def slug(text: str) -> str:
@@ -118,7 +146,8 @@ def _key(inputs: Inputs, suite: str) -> str:
 
 def _name_suffix(inputs: Inputs) -> str:
     """What tells apart invocations on one suite, such as a matrix of models."""
-    words = [inputs[name] for name in _NAMING_INPUTS if inputs[name]]
+    given = {name: inputs[name] for name in _NAMING_INPUTS} | {"models": "-".join(split_words(inputs["models"]))}
+    words = list(filter(None, given.values()))
     if inputs.free_only:
         words.append("free")
     return f".{slug('-'.join(words))}" if words else ""

@@ -4,6 +4,7 @@ import itertools
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from time import sleep, time
 from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
@@ -54,6 +55,10 @@ class Api(ABC):
     @abstractmethod
     def send(self, verb: str, url: str, body: Mapping[str, Any] | None = None) -> Any:
         """Returns the answer's JSON, or None if it is empty. Raises CallFailed."""
+
+    @abstractmethod
+    def download(self, path: str, destination: Path) -> None:
+        """Writes the answer to the file. Raises CallFailed."""
 
     def get(self, path: str, **query: Any) -> Any:
         return self.send("GET", self.repository_url + path + (f"?{urlencode(query)}" if query else ""))

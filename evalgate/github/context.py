@@ -79,11 +79,19 @@ class Context:
         return self.pull_request is None and self.ref == f"refs/heads/{self.default_branch}"
 
     @property
+    def runs_default_branch_code(self) -> bool:
+        """Other events on the default branch, such as `workflow_run`, are often used to run a pull request's code."""
+        return self.on_default_branch and self.event_name in ("push", "schedule", "workflow_dispatch")
+
+    @property
+    def from_fork(self) -> bool:
+        source = self.field("pull_request.head.repo.full_name") or ""
+        return self.pull_request is not None and source.lower() != self.repository.lower()
+
+    @property
     def secrets_withheld(self) -> bool:
         """Runs for forks and for Dependabot get no secrets and a read-only token."""
-        source = self.field("pull_request.head.repo.full_name") or ""
-        from_fork = self.pull_request is not None and source.lower() != self.repository.lower()
-        return from_fork or self.actor == _DEPENDABOT
+        return self.from_fork or self.actor == _DEPENDABOT
 
     @property
     def is_enterprise_server(self) -> bool:

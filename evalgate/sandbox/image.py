@@ -1,6 +1,5 @@
 """The image that runs start from: ours or the user's, with any Dockerfile lines of theirs on top."""
 
-import hashlib
 import io
 import re
 from collections.abc import Callable, Mapping
@@ -16,9 +15,8 @@ from evalgate.errors import UserError
 from evalgate.proxies import certificates_in, company_certificates, proxy_for
 from evalgate.sandbox.base import SandboxUnavailable
 from evalgate.sandbox.engine import ENGINE_ERRORS, Engine, reason
+from evalgate.sandbox.recipe import DOCKERFILE, default_tag, extended_tag, read_fragment
 
-_DOCKERFILE = Path(__file__).with_name("Dockerfile")
-_REPOSITORY = "evalgate-sandbox"
 _TRUST_CERTIFICATES = """ARG EXTRA_CA_CERTS
 RUN if command -v update-ca-certificates; then mkdir -p /usr/local/share/ca-certificates \\
     && echo "$EXTRA_CA_CERTS" >/usr/local/share/ca-certificates/extra.crt && update-ca-certificates; fi
@@ -43,15 +41,14 @@ class Image:
         self._engine = engine
         self._environ = environ
         self._say = say
-        self._recipe = _DOCKERFILE.read_bytes()
-        self._fragment = _read_fragment(fragment) if fragment else ""
+        self._fragment = read_fragment(fragment) if fragment else ""
         self._own = own
         # The image without the user's Dockerfile lines.
-        self.base = own or f"{_REPOSITORY}:{hashlib.sha256(self._recipe).hexdigest()[:16]}"
+        self.base = own or default_tag()
         # A tag can move, so an image of the user's is known by its content.
         self.base_identity = self._own_id(own) if own else self.base
         self.identity = digest(self.base_identity, self._fragment)
-        self.tag = f"{_REPOSITORY}:{self.identity[:16]}" if self._fragment else self.base
+        self.tag = extended_tag(self.base_identity, self._fragment) if self._fragment else self.base
 
     @cached_property
     def architecture(self) -> str:
@@ -60,7 +57,7 @@ class Image:
 
     def build_if_missing(self) -> None:
         if not self._own and not self._exists(self.base):
-            self._build(self._recipe, self.base, target="sandbox")
+            self._build(DOCKERFILE.read_bytes(), self.base, target="sandbox")
         if not self._exists(self.tag):
             # The base may have been built on another network, or by someone else.
             trust = _TRUST_CERTIFICATES if self._certificates() else ""
@@ -122,19 +119,3 @@ def _proxy_arguments(environ: Mapping[str, str], *, on_this_machine: bool) -> di
         arguments["no_proxy"] = exempt
     # apt reads only the lower-case names, and some tools only the others.
     return arguments | {name.upper(): value for name, value in arguments.items()}
-
-
-def _read_fragment(path: Path) -> str:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise UserError(
-            f"--dockerfile: cannot read {path} ({error}). Give a UTF-8 file of RUN and ENV lines."
-        ) from error
-    if found := re.search(r"^[ \t]*(FROM\s+\S+(\s+AS\s+\S+)?\s*$|COPY\s+(?!--from))", text, re.MULTILINE):
-        line = text.count("\n", 0, found.start()) + 1
-        raise UserError(
-            f"{path}:{line}: these lines go on top of the sandbox image and have no files to copy. "
-            "Remove this one, or build a whole image and name it with --image."
-        )
-    return text.strip()

@@ -1,4 +1,5 @@
-# Runs live, to catch model drift. Keep its inputs the same as the gate's, so that they share results and recordings.
+# Adds a few fresh runs to the recordings, to catch model drift.
+# Keep its inputs the same as the gate's, so that they share results and recordings.
 name: evalgate-nightly
 
 on:

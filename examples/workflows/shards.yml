@@ -19,6 +19,7 @@ jobs:
     permissions:
       contents: read
       actions: read # the base result
+      pull-requests: read # which were merged, to take over their recordings
     strategy:
       fail-fast: false # a failing shard must not cancel the others
       matrix:

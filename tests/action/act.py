@@ -73,6 +73,18 @@ class Repository:
     def push(self, workflow, event_name="push", **options):
         return self._run(workflow, event_name, events.push(), "main", **options)
 
+    def merge(self, workflow):
+        """Squashes the pull request, which gives main a commit of its own."""
+        self.commit()
+        self.github.close(7, self.github.pulls[7][1][-1], self.head)
+        return self._run(workflow, "push", events.push() | {"commits": [{"message": "A change (#7)"}]}, "main")
+
+    def enqueue(self, workflow):
+        event = events.merge_group(7, self.head)
+        self.github.refs["refs/pull/7/head"] = self.head
+        self.commit()
+        return self._run(workflow, "merge_group", event, event["merge_group"]["head_ref"].removeprefix("refs/heads/"))
+
     def pull_request(self, workflow, source=REPOSITORY, **options):
         self.commit()
         _, earlier = self.github.pulls[7]
@@ -83,7 +95,10 @@ class Repository:
 
     @property
     def caches(self):
-        return [facts["ref"] for _, facts in github_actions.entries(self.store / "caches")]
+        """The ref of each cache entry that holds recordings."""
+        return [
+            facts["ref"] for _, facts in github_actions.entries(self.store / "caches") if "images" not in facts["path"]
+        ]
 
     def _git(self, *arguments):
         return subprocess.run(
@@ -101,6 +116,7 @@ class Repository:
             "GITHUB_API_URL": self.github.url,
             "GITHUB_RUN_ID": run_id,
             "STANDIN_STORE": self.store,
+            **({"GITHUB_REF": f"refs/heads/{branch}"} if event_name == "merge_group" else {}),
         }
         command = [
             *("act", event_name, "--json", "--platform=ubuntu-latest=-self-hosted", "--no-skip-checkout"),
@@ -126,10 +142,10 @@ class Repository:
             },
             outputs=[json.loads(line) for line in (scratch / "outputs.jsonl").read_text().splitlines()],
             summaries=[record["content"] for record in records if record.get("command") == "summary"],
-            artifacts=self._publish_artifacts(run_id, branch, own),
+            artifacts=self._publish_artifacts(run_id, event_name, branch, own),
         )
 
-    def _publish_artifacts(self, run_id, branch, own):
+    def _publish_artifacts(self, run_id, event_name, branch, own):
         artifacts = {
             facts["name"]: {
                 str(file.relative_to(entry)): file.read_bytes() for file in entry.rglob("*") if file.is_file()
@@ -139,7 +155,7 @@ class Repository:
         }
         origin = {"branch": branch, "commit": self.head, "head_repository": REPOSITORY_ID + (not own)}
         for name, files in artifacts.items():
-            self.github.add_artifact(name, files, run=run_id, **origin)
+            self.github.add_artifact(name, files, run=run_id, event=event_name, **origin)
         return artifacts
 
 

@@ -1,11 +1,16 @@
 import os
 import shutil
+import time
 
 import pytest
 
+from evalgate.action.host.images import Images
+from evalgate.action.inputs import Deadline, Inputs
+from evalgate.action.invocation import Invocation
 from evalgate.scripted.demo import demo_script
 from evalgate.scripted.server import ScriptedApi
 from tests.action.act import KEY, ROOT, Repository
+from tests.action.host import Host
 from tests.github.fixtures import description, github, runner  # noqa: F401
 
 
@@ -26,4 +31,11 @@ def model():
 def repository(tmp_path, github, model, docker_environ):  # noqa: F811
     if not shutil.which("act", path=docker_environ["PATH"]):
         pytest.skip("act is not installed")
+    # With the images on the engine, no job spends its time on caching them.
+    Images(Inputs({"EVALGATE_INPUTS": "{}"}), Invocation(tmp_path), docker_environ).provide(Deadline(time.time(), 10))
     return Repository(tmp_path, github, model, docker_environ)
+
+
+@pytest.fixture
+def host(runner, tmp_path):  # noqa: F811
+    return Host(runner, tmp_path)

@@ -57,7 +57,11 @@ def entries(folder):
 
 def _add(folder, source, **facts):
     identity = str(time.time_ns())
-    shutil.copytree(source, folder / identity)
+    if Path(source).is_file():
+        (folder / identity).mkdir(parents=True)
+        shutil.copyfile(source, folder / identity / Path(source).name)
+    else:
+        shutil.copytree(source, folder / identity)
     (folder / f"{identity}.json").write_text(json.dumps(facts))
     return identity
 
@@ -69,7 +73,7 @@ def _place(given):
 
 # Each action's function, and the inputs of the real action that it takes.
 ACTIONS = {
-    "actions/checkout": (checkout, ["ref", "with_retries-credentials"]),
+    "actions/checkout": (checkout, ["ref", "persist-credentials"]),
     "actions/cache/restore": (restore, ["path", "key", "restore-keys"]),
     "actions/cache/save": (save, ["path", "key"]),
     "actions/upload-artifact": (upload, ["name", "path", "overwrite", "retention-days", "include-hidden-files"]),

@@ -48,10 +48,11 @@ def test_a_cancelled_job_keeps_its_results_and_leaves_nothing_else(runner, model
             pass
         assert containers_that_mount(runner.temp, docker_environ) == 1
         evaluating.send_signal(signal.SIGINT)
+    made = [*runner.workspace.rglob("*"), *runner.temp.glob("evalgate/[er]*/**/*")]
+    assert runner.workspace / "junit.xml" in made and {path.lstat().st_uid for path in made} == {RUNNER_USER}
+    assert start("collect").wait() == 0
     outputs = runner.outputs
     assert (outputs["exit-code"], outputs["partial-reason"], outputs["save"]) == ("130", "interrupted", "true")
-    made = [*runner.workspace.rglob("*"), *runner.temp.rglob("*")]
-    assert runner.workspace / "junit.xml" in made and {path.lstat().st_uid for path in made} == {RUNNER_USER}
 
     assert start("publish", EVALGATE_ACTION_IMAGE=outputs["image"]).wait() == 0
     assert start("finish", EVALGATE_EXIT_CODE=outputs["exit-code"]).wait() == 130

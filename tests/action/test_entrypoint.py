@@ -101,8 +101,8 @@ def test_a_run_that_cannot_start_replaces_an_earlier_pass(act, runner, github):
     assert seen.code == 1 and "Failed" in comment["body"] and "There is no key." in comment["body"]
 
 
-@pytest.mark.parametrize(("given", "used"), [("", "refresh"), ("use", "use")])
-def test_a_scheduled_run_refreshes_unless_told_otherwise(act, runner, given, used):
+@pytest.mark.parametrize(("given", "used"), [("", "extend"), ("refresh", "refresh")])
+def test_a_scheduled_run_extends_the_recordings_unless_told_otherwise(act, runner, given, used):
     runner.on("schedule", {"schedule": "17 3 * * *"})
     assert act(None, cache=given).settings.cache == used
 

@@ -4,8 +4,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -14,34 +12,13 @@ import pytest
 from evalgate.action.host import lifecycle, passthrough
 from evalgate.reports.registry import render
 from evalgate.results.storage import read_document
-from tests.action.act import KEY, ROOT
+from tests.action.act import KEY
+from tests.action.host import WRITES_A_RESULT
 from tests.github import events
 from tests.github.fixtures import FIRST, SECOND
 from tests.github.standin import ACTIONS_BOT, TOKEN
 from tests.support import write_files
 
-DOCKER = """#!{python} -IS
-import json, os, sys, time
-arguments, fake = sys.argv[1:], json.loads(os.environ["FAKE"])
-passed = [name[6:] for name in arguments if name.startswith("--env=") and "=" not in name[6:]]
-with open(fake["log"], "a") as log:
-    print(json.dumps([arguments, {{name: os.environ.get(name) for name in passed}}]), file=log)
-for argument in arguments:
-    if argument.startswith("--iidfile="):
-        open(argument[10:], "w").write("sha256:built")
-if arguments[0] == "run" and fake.get("records"):
-    open(os.path.join(os.environ["RUNNER_TEMP"], "evalgate/recordings/new"), "w").write("data")
-if arguments[0] == "run":
-    exec(fake["container"])
-if arguments[0] == fake.get("hangs"):
-    time.sleep(600)
-print(fake.get("prints", {{}}).get(arguments[0], ""))
-sys.exit(fake.get("exits", {{}}).get(arguments[0], 0))
-"""
-WRITES_A_RESULT = """
-result = {"cases": [{}], "verdict": {"status": "failed", "failures": []}}
-json.dump(result, open(os.environ["EVALGATE_FOLDER"] + "/results/results.json", "w"))
-"""
 LEAVES_A_TRACE = 'os.makedirs(os.environ["EVALGATE_FOLDER"] + "/results/traces/private")'
 READS_ITS_FILES = """
 def read(path):
@@ -50,50 +27,6 @@ named = {name: os.environ[name] for name in fake["reads"]}
 json.dump({name: [path, read(path)] for name, path in named.items()}, open(fake["log"] + ".read", "w"))
 open(os.environ["GITHUB_STEP_SUMMARY"], "a").write("From the container.")
 """
-
-
-class Host:
-    def __init__(self, runner, folder):
-        self.runner, self.log, self.socket = runner, folder / "calls", folder / 'docker, "mine".sock'
-        self.docker = folder / "bin/docker"
-        self.docker.parent.mkdir()
-        self.docker.write_text(DOCKER.format(python=sys.executable))
-        self.docker.chmod(0o755)
-        self.socket.touch()
-        self.fake = {"log": str(self.log), "prints": {"context": f"unix://{self.socket}"}, "container": WRITES_A_RESULT}
-
-    def environment(self, **variables):
-        environ = self.runner.environ | {"PATH": str(self.docker.parent), "FAKE": json.dumps(self.fake)}
-        return environ | {"EVALGATE_FOLDER": self.runner.outputs.get("folder", ""), **variables}
-
-    def step(self, name, **variables):
-        command = [sys.executable, "-BES", "-m", "evalgate.action.host", name]
-        return subprocess.run(command, cwd=ROOT, env=self.environment(**variables), capture_output=True, text=True)
-
-    def prepare(self, **inputs):
-        self.runner.give(**inputs)
-        done = self.step("prepare")
-        assert done.returncode == 0, done
-        return self.runner.outputs
-
-    def evaluate(self, variables=(), **inputs):
-        self.prepare(**inputs)
-        return self.step("evaluate", **dict(variables))
-
-    def use(self, variables=(), **inputs):
-        """All steps, as action.yml runs them. Returns the exit code."""
-        assert self.evaluate(variables, **inputs).returncode == 0
-        outputs = self.runner.outputs
-        assert self.step("publish", EVALGATE_ACTION_IMAGE=outputs.get("image", "")).returncode == 0
-        return self.step("finish", EVALGATE_EXIT_CODE=outputs["exit-code"]).returncode
-
-    def calls(self, verb):
-        return [call for call in map(json.loads, self.log.read_text().splitlines()) if call[0][0] == verb]
-
-
-@pytest.fixture
-def host(runner, tmp_path):
-    return Host(runner, tmp_path)
 
 
 @pytest.fixture
@@ -242,12 +175,14 @@ def test_a_failed_build_is_tried_again_and_gets_a_comment_of_its_own(host, runne
 
 def test_a_container_that_outlasts_the_deadline_is_removed_and_the_recordings_are_saved(host, runner, monkeypatch):
     host.fake["hangs"] = "run"
-    host.prepare(deadline_minutes="30")
-    monkeypatch.setattr(lifecycle.docker, "build", lambda *_: "image")
+    recordings = Path(host.prepare(deadline_minutes="30")["recordings"])
+    monkeypatch.setattr(lifecycle.Images, "provide", lambda *_: None)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     lifecycle.evaluate(host.environment(**LATE))
-    assert [runner.outputs[name] for name in ("exit-code", "partial-reason", "save")] == ["2", "deadline", "true"]
     assert len(host.calls("rm")) == 2
+    write_files(recordings, {"ab/paid.evalgate": "data"})
+    host.step("collect")
+    assert [runner.outputs[name] for name in ("exit-code", "partial-reason", "save")] == ["2", "deadline", "true"]
 
 
 def test_a_verdict_whose_report_cannot_be_rendered_is_still_posted(host, passed):
@@ -293,37 +228,6 @@ def test_a_dry_run_needs_no_result(host, runner):
     host.fake["container"] = ""
     host.evaluate(dry_run="true")
     assert (runner.outputs["exit-code"], runner.outputs.get("results-path")) == ("0", None)
-
-
-@pytest.mark.parametrize(
-    ("records", "inputs", "saved"),
-    [
-        (True, {}, "true"),
-        (False, {}, "false"),
-        (True, {"save_cache": "false"}, "false"),
-        (True, {"pull_request": "7"}, "false"),
-    ],
-)
-def test_recordings_are_saved_when_new_and_allowed(host, runner, records, inputs, saved):
-    host.fake |= {"records": records, "exits": {"run": 1}}
-    host.evaluate(**inputs)
-    assert runner.outputs["save"] == saved
-
-
-def test_a_pull_request_restores_its_own_entry_and_the_base_branchs(host, runner):
-    def keys(**inputs):
-        outputs = host.prepare(**inputs)
-        shutil.rmtree(outputs["folder"])
-        return outputs["cache-key"], outputs["own-prefix"], tuple(outputs["shared-prefixes"].splitlines())
-
-    other_suite = keys(path="other")[2]
-    saved_by_pull, own, shared = keys()
-    runner.on("push", events.push())
-    (saved_by_main, own_of_main, _), saved_by_smoke = keys(), keys(tag="smoke")[0]
-
-    assert saved_by_pull.startswith(own) and not saved_by_pull.startswith(shared) and own_of_main == ""
-    assert saved_by_main.startswith(shared[0]) and not saved_by_main.startswith(other_suite)
-    assert saved_by_smoke.startswith(shared[1:]) and not saved_by_smoke.startswith(shared[0])
 
 
 def test_a_nightly_workflow_of_its_own_shares_recordings_and_results_with_the_gate(host, runner):

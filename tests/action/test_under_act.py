@@ -1,5 +1,6 @@
 """The real action.yml and the example workflows, under act, with a real Docker engine and the scripted model."""
 
+import re
 import shutil
 import subprocess
 
@@ -66,6 +67,34 @@ def test_a_pull_request_goes_red_then_green_from_the_recordings_of_main(reposito
     assert green.jobs == {"evalgate": "success"}
     assert (green.outputs[0]["cost-usd"], model.requests) == ("0", [])
     assert github.comments == [comment] and "Passed" in comment["body"] and repository.head[:7] in comment["body"]
+
+
+def test_a_change_is_paid_for_once_through_the_merge_queue_and_on_main(repository, model):
+    workflow = example("evalgate.yml", runs=1, tag="smoke", ablation="none")
+    assert float(repository.pull_request(workflow).outputs[0]["cost-usd"]) > 0
+
+    model.reset()
+    for run in (repository.enqueue(workflow), repository.merge(workflow)):
+        assert (run.jobs, model.requests) == ({"evalgate": "success"}, []) and "Took over" in run.log
+
+
+def test_a_fresh_runner_takes_its_images_from_the_cache_of_main(repository, docker_environ):
+    def forget_the_image(log):
+        [tag] = set(re.findall(r"evalgate-action:\w{16}", log))
+        subprocess.run(["docker", "rmi", tag], env=docker_environ, check=True)
+
+    # A version of the action that the engine does not have.
+    (repository.folder / "actions/evalgate/evalgate/version.txt").write_text(str(repository.folder))
+    workflow = example("evalgate.yml", dry_run=True)
+    cold = repository.push(workflow)
+    forget_the_image(cold.log)
+    warm = repository.pull_request(workflow, events.FORK)
+    forget_the_image(cold.log)
+
+    assert ["Build the images" in run.log for run in (cold, warm)] == [True, False]
+    assert warm.jobs == {"evalgate": "success"} and cold.artifacts == warm.artifacts == {}
+    assert [facts["ref"] for _, facts in github_actions.entries(repository.store / "caches")] == ["refs/heads/main"]
+    shutil.rmtree(repository.store / "caches")
 
 
 def test_a_plugin_with_an_npm_dependency_and_a_guard_goes_red_when_the_guard_cannot_start(repository, github, model):
@@ -136,12 +165,11 @@ def test_a_fork_is_judged_from_recordings_or_not_evaluated(repository, github, m
 def test_a_nightly_workflow_is_live_and_shares_history_base_and_recordings_with_the_gate(repository, model):
     inputs = {"runs": 1, "tag": "smoke", "ablation": "none"}
     repository.push(example("evalgate.yml", **inputs))
-    live_requests = len(model.requests)
 
     nightly = repository.push(example("evalgate-nightly.yml", **inputs), "schedule")
     result = nightly.result(nightly.outputs[0]["artifact-name"])
     assert list(nightly.jobs.values()) == ["success"]
-    assert (result["suite"]["cache"], len(model.requests)) == ("refresh", 2 * live_requests)
+    assert result["suite"]["cache"] == "extend"
     assert len(result["trend"]) == 2 and "Trend" in nightly.summaries[0]
 
     model.reset()
@@ -151,7 +179,7 @@ def test_a_nightly_workflow_is_live_and_shares_history_base_and_recordings_with_
     assert samples(compared) == samples(result)
 
 
-def test_two_shards_give_one_result_and_one_comment(repository, github, model):
+def test_two_shards_give_one_result_and_a_case_moves_between_shards_for_free(repository, github, model):
     run = repository.pull_request(example("shards.yml", runs=1))
 
     assert run.jobs == {"shard-1": "success", "shard-2": "success", "evalgate": "success"}
@@ -163,6 +191,14 @@ def test_two_shards_give_one_result_and_one_comment(repository, github, model):
     assert traces | {"report.html"} <= run.artifacts["evalgate-results"].keys()
     [comment] = github.comments
     assert "Passed" in comment["body"] and "4 of 4 cases" in comment["body"]
+
+    model.reset()
+    # The permissions of a shard's job in a workflow that grants no more than it must.
+    github.may_read_pulls = False
+    one_shard = example("shards.yml", runs=1)
+    one_shard["jobs"]["shard"]["strategy"]["matrix"]["shard"] = ["1/1"]
+    assert (set(repository.merge(one_shard).jobs.values()), model.requests) == ({"success"}, [])
+    assert repository.caches[-1] == "refs/heads/main"
 
 
 def test_a_failed_build_replaces_an_earlier_pass(repository, github):

@@ -15,6 +15,12 @@ def pull_request(commit, source=REPOSITORY, base="main"):
     return {"action": "synchronize", "number": 7, "pull_request": pull, "repository": push()["repository"]}
 
 
+def merge_group(number, base_commit):
+    ref = f"refs/heads/gh-readonly-queue/main/pr-{number}-{base_commit}"
+    group = {"head_ref": ref, "base_ref": "refs/heads/main", "base_sha": base_commit}
+    return {"action": "checks_requested", "merge_group": group, "repository": push()["repository"]}
+
+
 def workflow_run(commit, source=FORK):
     run = {"id": 41, "head_sha": commit, "head_branch": "change", "head_repository": {"full_name": source}}
     return {"workflow_run": run | {"pull_requests": []}, "repository": push()["repository"]}

@@ -61,6 +61,7 @@ class Runner:
     def on(self, name, event):
         self.files["GITHUB_EVENT_PATH"].write_text(json.dumps(event))
         ref = "refs/pull/7/merge" if "pull_request" in event else event.get("ref", "refs/heads/main")
+        ref = event.get("merge_group", {}).get("head_ref", ref)
         self.environ |= {"GITHUB_EVENT_NAME": name, "GITHUB_REF": ref}
 
     def give(self, **inputs):

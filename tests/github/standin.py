@@ -33,10 +33,12 @@ class GitHub:
     def __init__(self, description, prefix=""):
         self.description, self.prefix = description, prefix
         self.login = ACTIONS_BOT
-        self.may_write = self.may_read_actions = True
+        self.may_write = self.may_read_actions = self.may_read_pulls = True
         self.comments, self.artifacts, self.faults = [], [], []
         # Number -> the head's label and its commits, oldest first.
         self.pulls = {}
+        # Closed pull requests as the API lists them, the commit of each ref, and the event of each workflow run.
+        self.closed, self.refs, self.events = [], {}, {}
         self.requests, self.violations = [], []
         self._archives = {}
         self._ids = itertools.count(100)
@@ -62,7 +64,14 @@ class GitHub:
         )
         return self.comments[-1]
 
+    def close(self, number, head, merge_commit=None):
+        """With a commit, the pull request is merged."""
+        merged = {"merged_at": merge_commit and "2027-01-01T00:00:00Z", "merge_commit_sha": merge_commit}
+        self.closed.append({"number": number, "head": {"sha": head}, "base": {"ref": "main"}, **merged})
+        self.refs[f"refs/pull/{number}/head"] = head
+
     def add_artifact(self, name, files, *, run, branch="main", commit, head_repository=REPOSITORY_ID, **facts):
+        self.events[run] = facts.pop("event", "push")
         archive, identity = io.BytesIO(), next(self._ids)
         with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped:
             for path, content in files.items():
@@ -113,6 +122,8 @@ class GitHub:
             return FORBIDDEN if self.login.endswith("[bot]") else (200, {"login": self.login})
         if (method != "GET" and not self.may_write) or ("/actions/" in path and not self.may_read_actions):
             return FORBIDDEN
+        if path.endswith("/pulls") and not self.may_read_pulls:
+            return FORBIDDEN
         if len((body or {}).get("body", "")) > 65_536:
             return 422, {"message": "Body is too long (maximum is 65536 characters)"}
         routes = {
@@ -124,7 +135,12 @@ class GitHub:
             r"PATCH /issues/comments/(\d+)": lambda n: self._comment(n).update(body) or (200, self._comment(n)),
             r"DELETE /issues/comments/(\d+)": lambda n: (204, self.comments.remove(self._comment(n))),
             r"GET /pulls/(\d+)": lambda n: (200, self._pull(int(n))),
-            r"GET /pulls": lambda: (200, [self._pull(n) for n in self.pulls if self.pulls[n][0] == query["head"]]),
+            r"GET /pulls": lambda: (200, self._list_pulls(query)),
+            r"GET /git/matching-refs/(.+)": lambda start: (
+                200,
+                [{"ref": ref, "object": {"sha": sha}} for ref, sha in self.refs.items() if ref[5:].startswith(start)],
+            ),
+            r"GET /actions/runs/(\d+)": lambda n: (200, {"id": int(n), "event": self.events[int(n)]}),
             r"GET /compare/(\w+)\.\.\.(\w+)": self._compare,
             r"GET /actions/artifacts": lambda: self._list_artifacts(query),
             r"GET /actions/artifacts/(\d+)/zip": lambda n: (302, None, {"Location": f"{self._blobs}/{n}"}),
@@ -139,6 +155,11 @@ class GitHub:
 
     def _pull(self, number):
         return {"number": number, "head": {"sha": self.pulls[number][1][-1]}, "base": {"ref": "main"}}
+
+    def _list_pulls(self, query):
+        if query["state"] == "closed":
+            return [pull for pull in self.closed if pull["base"]["ref"] == query["base"]]
+        return [self._pull(number) for number in self.pulls if self.pulls[number][0] == query["head"]]
 
     def _compare(self, base, head):
         for _, commits in self.pulls.values():

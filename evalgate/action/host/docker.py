@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -22,7 +21,7 @@ from evalgate.text import inert, one_line
 
 _DOCKER_RUN_FAILED = 125
 _KILLED = 137
-_ACTION_ROOT = Path(__file__).parents[3]
+ACTION_ROOT = Path(__file__).parents[3]
 _ATTEMPTS = 3
 _SOCKET = "/var/run/docker.sock"
 _REFRESH_SECONDS = 30
@@ -30,7 +29,7 @@ _REFRESH_SECONDS = 30
 
 def require_engine(environ: Mapping[str, str]) -> None:
     advice = "a Linux runner with Docker, such as `runs-on: ubuntu-latest`."
-    if sys.platform != "linux" or not _is_installed(environ):
+    if sys.platform != "linux" or not is_installed(environ):
         raise UserError(f"The action runs each case in a container, and this runner cannot. Use {advice}")
     if (answer := docker(environ, "version", "--format", "{{.Server.Version}}")).returncode:
         raise Unscored(
@@ -38,13 +37,12 @@ def require_engine(environ: Mapping[str, str]) -> None:
         )
 
 
-def build(environ: Mapping[str, str], deadline: Deadline) -> str:
-    """Returns the id of the action's image. Jobs that share an engine may have other versions of the action."""
-    recipe = hashlib.sha256((_ACTION_ROOT / "Dockerfile").read_bytes()).hexdigest()[:16]
+def build(tags: Mapping[str, str], environ: Mapping[str, str], deadline: Deadline) -> None:
+    """Builds each of these stages of the Dockerfile under its tag."""
     print("::group::Build the images", flush=True)
     try:
-        _build_stage("sandbox", f"evalgate-sandbox:{recipe}", environ, deadline)
-        return _build_stage("action", f"evalgate-action:{recipe}", environ, deadline)
+        for stage, tag in tags.items():
+            _build_stage(stage, tag, environ, deadline)
     finally:
         print("::endgroup::", flush=True)
 
@@ -97,7 +95,7 @@ def run_container(image: str, step: str, invocation: Invocation, environ: Mappin
 
 def remove_container(invocation: Invocation, environ: Mapping[str, str]) -> None:
     """A container outlives a step that the runner had to kill."""
-    if _is_installed(environ):
+    if is_installed(environ):
         docker(environ, "rm", "--force", _container_name(invocation))
 
 
@@ -123,7 +121,7 @@ def docker(environ: Mapping[str, str], *arguments: str, seconds: float = 120) ->
         return subprocess.CompletedProcess(command, 1, "", f"No answer came within {max(seconds, 0):.0f} s.\n")
 
 
-def _is_installed(environ: Mapping[str, str]) -> bool:
+def is_installed(environ: Mapping[str, str]) -> bool:
     return bool(shutil.which("docker", path=environ.get("PATH")))
 
 
@@ -135,21 +133,18 @@ def _security_options(environ: Mapping[str, str]) -> str:
     return docker(environ, "info", "--format", "{{.SecurityOptions}}").stdout
 
 
-def _build_stage(stage: str, tag: str, environ: Mapping[str, str], deadline: Deadline) -> str:
+def _build_stage(stage: str, tag: str, environ: Mapping[str, str], deadline: Deadline) -> None:
     if certificates := company_certificates(environ):
         environ = {**environ, "EXTRA_CA_CERTS": certificates}
     # A build argument without a value takes it from the environment, so a proxy's password stays out of argv.
     network = [f"--build-arg={name}" for name in (*PROXY_VARIABLES, "EXTRA_CA_CERTS") if name in environ]
     # A builder that another step chose may keep its images to itself.
     environ = {name: value for name, value in environ.items() if name != "BUILDX_BUILDER"}
-    with tempfile.TemporaryDirectory() as folder:
-        image_id = Path(folder, "id")
-        options = ["--network=host", "--force-rm", f"--target={stage}", f"--tag={tag}", f"--iidfile={image_id}"]
-        command = ["docker", "build", *options, *network, str(_ACTION_ROOT)]
-        for _ in range(_ATTEMPTS):
-            done = subprocess.run(command, env=environ, check=False, timeout=deadline.seconds_left)
-            if done.returncode == 0:
-                return image_id.read_text().strip()
+    options = ["--network=host", "--force-rm", f"--target={stage}", f"--tag={tag}"]
+    command = ["docker", "build", *options, *network, str(ACTION_ROOT)]
+    for _ in range(_ATTEMPTS):
+        if subprocess.run(command, env=environ, check=False, timeout=deadline.seconds_left).returncode == 0:
+            return
     raise Unscored(
         "sandbox_error",
         "The image did not build; the run's log says why. The runner must reach Docker Hub, Debian's packages and "

@@ -2,14 +2,11 @@
 
 import json
 import shutil
-import urllib.error
-import urllib.request
 from collections.abc import Mapping
 from contextlib import suppress
-from http.client import HTTPException
 from pathlib import Path
-from typing import Any
 
+from evalgate.action.host.connection import UrllibConnection
 from evalgate.action.inputs import Inputs
 from evalgate.action.invocation import ARTIFACT_URL_VARIABLE, KEY_FIELD, Invocation
 from evalgate.action.step_output import add_summary, annotate, failed_result, post_or_warn, set_outputs
@@ -17,27 +14,11 @@ from evalgate.bugs import LOG_NAME, exit_code
 from evalgate.errors import Unscored, UserError
 from evalgate.git import ask_git
 from evalgate.github import comment
-from evalgate.github.client import TIMEOUT_SECONDS, Api, CallFailed, GitHubFailed
+from evalgate.github.client import GitHubFailed
 from evalgate.github.context import Context
 from evalgate.reports import gfm
 
 _ICONS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️"}
-
-
-class UrllibConnection(Api):
-    """GitHub's API through urllib, since the runner has none of evalgate's dependencies."""
-
-    def send(self, verb: str, url: str, body: Mapping[str, Any] | None = None) -> Any:
-        request = urllib.request.Request(url, json.dumps(body).encode() if body else None, method=verb)
-        for name, value in {**self.headers, "Content-Type": "application/json"}.items():
-            request.add_unredirected_header(name, value)
-        try:
-            with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as answer:
-                return json.loads(answer.read() or "null")
-        except urllib.error.HTTPError as error:
-            raise CallFailed(url, error.code, error.read().decode(errors="replace"), dict(error.headers)) from error
-        except (OSError, HTTPException) as error:
-            raise CallFailed(url, None, str(error)) from error
 
 
 def mark_comment_pending(inputs: Inputs, invocation: Invocation, context: Context, environ: Mapping[str, str]) -> None:

@@ -1,7 +1,6 @@
-"""The four steps around the action's container: prepare, evaluate, publish and finish."""
+"""The steps around the action's container, in their order: prepare, evaluate, collect, publish, export and finish."""
 
 import os
-import secrets
 import shutil
 import subprocess
 import time
@@ -10,10 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalgate.action.host import docker, fallback
-from evalgate.action.host.claude import install_claude
 from evalgate.action.host.docker import remove_container, run_container
+from evalgate.action.host.images import Images
+from evalgate.action.host.recordings import Recordings
 from evalgate.action.inputs import Deadline, Inputs, run_environment
-from evalgate.action.invocation import CLAUDE_VARIABLE, Invocation, slug, suite_key
+from evalgate.action.invocation import CLAUDE_VARIABLE, Invocation, suite_key
 from evalgate.action.step_output import annotate, set_outputs
 from evalgate.bugs import LOG_NAME, BugLog
 from evalgate.errors import Unscored, UserError
@@ -49,9 +49,10 @@ def prepare(environ: Mapping[str, str]) -> int:
         "download": inputs.merging and not inputs["merge-files"] and not context.is_enterprise_server,
         "shard-pattern": invocation.shard_pattern,
         "shards": invocation.shards,
-        "restore": inputs["cache"] != "off" and not (inputs.merging or inputs.mistakes),
-        "recordings": invocation.recordings,
-        **_cache_keys(suite, invocation, context),
+        "shard-package-pattern": invocation.shard_package_pattern,
+        "shard-packages": invocation.shard_packages,
+        **Recordings(inputs, invocation, context).cache_outputs(suite),
+        **Images(inputs, invocation, environ).cache_outputs(context),
     }
     set_outputs(environ, outputs)
     return 0
@@ -68,6 +69,14 @@ def evaluate(environ: Mapping[str, str]) -> int:
     return 0
 
 
+def collect(environ: Mapping[str, str]) -> int:
+    """A step of its own, so that what was paid for is kept even if the runner killed the step before."""
+    invocation = Invocation.of(environ)
+    remove_container(invocation, environ)
+    set_outputs(environ, Recordings(Inputs(environ), invocation, Context.read(environ)).collect())
+    return 0
+
+
 def publish(environ: Mapping[str, str]) -> int:
     """Uses the container if that made the result. Otherwise the step before has set no image."""
     invocation, image = Invocation.of(environ), environ.get(_IMAGE_VARIABLE)
@@ -78,11 +87,17 @@ def publish(environ: Mapping[str, str]) -> int:
     return 0
 
 
+def export(environ: Mapping[str, str]) -> int:
+    """Comes after the comment, since it takes a while."""
+    set_outputs(environ, {"exported": Images(Inputs(environ), Invocation.of(environ), environ).export()})
+    return 0
+
+
 def finish(environ: Mapping[str, str]) -> int:
     """Leaves only the results behind, and ends with the exit code."""
     invocation = Invocation.of(environ)
     remove_container(invocation, environ)
-    for folder in (invocation.scratch, invocation.recordings):
+    for folder in (invocation.scratch, invocation.recordings, invocation.additions, invocation.images):
         shutil.rmtree(folder, ignore_errors=True)
     code = environ["EVALGATE_EXIT_CODE"]
     if code in _MEANINGS:
@@ -91,25 +106,12 @@ def finish(environ: Mapping[str, str]) -> int:
     return int(code or 2)
 
 
-STEPS = {step.__name__: step for step in (prepare, evaluate, publish, finish)}
-
-
-def _cache_keys(suite: str, invocation: Invocation, context: Context) -> dict[str, str]:
-    """Keys name their ref, so that a pull request's own entry does not hide the base branch's newer one."""
-    refs = (context.ref, f"refs/heads/{context.base_branch}", f"refs/heads/{context.default_branch}")
-    own, *shared = (f"evalgate/{suite}/{slug(ref)}/" for ref in refs)
-    # If this invocation has no entry, that of any other on the same suite will do.
-    uses = (f"{invocation.artifact}/", f"{invocation.branch_artifact}/", "")
-    return {
-        # An entry cannot be replaced, so each save needs a new key.
-        "cache-key": f"{own}{invocation.artifact}/{context.run_id}-{secrets.token_hex(4)}",
-        "own-prefix": "" if own in shared else f"{own}{invocation.artifact}/",
-        "shared-prefixes": "\n".join(dict.fromkeys(branch + use for branch in shared for use in uses)),
-    }
+STEPS = {step.__name__: step for step in (prepare, evaluate, collect, publish, export, finish)}
 
 
 def _evaluate(inputs: Inputs, invocation: Invocation, environ: Mapping[str, str]) -> int:
-    if Context.read(environ).event_name == "pull_request_target":
+    context = Context.read(environ)
+    if context.event_name == "pull_request_target":
         raise UserError(
             "On `pull_request_target` the action would either judge the base branch in the pull request's name, or "
             "spend your key on unreviewed code. Use `on: pull_request`."
@@ -118,22 +120,20 @@ def _evaluate(inputs: Inputs, invocation: Invocation, environ: Mapping[str, str]
         raise inputs.mistakes[0]
     docker.require_engine(environ)
     deadline = Deadline.of(inputs, environ)
-    image = docker.build(environ, deadline)
+    Recordings(inputs, invocation, context).gather()
+    images = Images(inputs, invocation, environ)
+    images.provide(deadline)
     if inputs["image"]:
         docker.pull_if_missing(inputs["image"], environ, deadline)
     if inputs["claude-version"] and not inputs.merging:
-        claude = install_claude(inputs["claude-version"], invocation.scratch, environ, deadline)
-        environ = {**environ, CLAUDE_VARIABLE: str(claude)}
-    restored = _file_versions(invocation.recordings)
-    # Set now, so that what was paid for is saved even if the runner kills this step.
-    set_outputs(environ, {"save": inputs.save_cache})
-    status = run_container(image, "evaluate", invocation, environ, deadline.seconds_left + _GRACE_SECONDS)
-    set_outputs(environ, {"save": inputs.save_cache and bool(_file_versions(invocation.recordings) - restored)})
+        environ = {**environ, CLAUDE_VARIABLE: str(images.provide_claude(deadline))}
+    set_outputs(environ, {"images-are-new": images.is_new})
+    status = run_container(images.action, "evaluate", invocation, environ, deadline.seconds_left + _GRACE_SECONDS)
     # A dry run has no result, and neither has a shard that could not start.
     has_verdict = invocation.document.exists() or (inputs.dry_run if status == 0 else bool(inputs["shard"]))
     if status not in _SIGNAL_CODES and not (status in (0, 1, 2) and has_verdict):
         raise Unscored("sandbox_error", docker.explain_exit_status(status))
-    set_outputs(environ, {"image": image})
+    set_outputs(environ, {"image": images.action})
     return status
 
 
@@ -144,7 +144,3 @@ def _explained(
         late = f"`{' '.join(error.cmd[:2])}` had not ended by the deadline."
         return Unscored("deadline", f"{late} Run the job again, or raise `deadline-minutes`.")
     return BugLog(run_environment(inputs, environ), invocation.results / LOG_NAME).explain(error)
-
-
-def _file_versions(folder: Path) -> set[tuple[Path, int]]:
-    return {(path, path.stat().st_ctime_ns) for path in folder.rglob("*") if path.is_file()}
