@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
@@ -55,6 +54,8 @@ _HOME = {
     "home/.gitconfig": "[user]\n\tname = Plugin Eval\n\temail = eval@example.invalid\n",
     "home/.git/HEAD": "ref: refs/heads/main\n",
     "home/.git/config": "[core]\n\trepositoryformatversion = 0\n\tfilemode = true\n\tbare = false\n",
+    # Claude Code makes this folder as it starts, and it would show in the git status of only some first requests.
+    "home/.git/info/exclude": "/.cache/\n",
     "config/.claude.json": '{"hasCompletedOnboarding": true}',
 }
 _FOLDERS = ("home/cwd", "home/.git/objects", "home/.git/refs/heads", "tmp")
@@ -163,7 +164,7 @@ def run_arguments(job: Job, layout: Layout, *, contained: bool) -> list[str]:
         f"--append-system-prompt-file={layout.config}/append.md": case.append_system_prompt,
         f"--resume={layout.config}/history.jsonl": case.history_file,
         # The id shows in paths that the model sees.
-        f"--session-id={uuid.UUID(job.replay_scope[:32], version=4)}": not case.history_file,
+        f"--session-id={job.session_id}": not case.history_file,
         "--include-hook-events": any(plugin.runs_code for plugin in job.plugins),
         "--strict-mcp-config": not grants.real_servers,
         # Each run has paths of its own here. Out of the system prompt, they do not spoil the provider's cache.

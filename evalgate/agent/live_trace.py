@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from evalgate.digests import digest
 from evalgate.formats.trace import Event, parse_event
 
 LARGEST_TRACE = 64 << 20
@@ -19,12 +20,18 @@ class LiveTrace:
         self.is_too_large = False
         self.timer_fired_while_starved = False
         self.hook_errors: list[Event] = []
+        # A digest of how each hook ended, and of what it printed.
+        self.hook_outputs: list[str] = []
         self.servers: list[Event] = []
         self._is_starved = is_starved
         self._kept = bytearray()
         self._unfinished = bytearray()
         self._has_answered = False
         self._background_tasks: list[Event] = []
+
+    @property
+    def has_background_tasks(self) -> bool:
+        return bool(self._background_tasks)
 
     @property
     def commands_left(self) -> int:
@@ -76,7 +83,8 @@ class LiveTrace:
             self._has_answered, self.servers = False, event.get("mcp_servers") or []
         elif kind == "background_tasks_changed":
             self._background_tasks = event.get("tasks") or []
-        elif kind == "hook_response" and (event.get("outcome") != "success" or event.get("stderr")) and not cut_off:
-            self.hook_errors.append(event)
+        elif kind == "hook_response" and not cut_off:
+            self.hook_outputs.append(digest([event.get(key) for key in ("hook_name", "exit_code", "stdout", "stderr")]))
+            self.hook_errors += [event] if event.get("outcome") != "success" or event.get("stderr") else []
         is_hook_event = kind in ("hook_started", "hook_progress", "hook_response")
         return not is_hook_event or event.get("hook_event") in _HOOKS_IN_THE_TRACE

@@ -8,7 +8,7 @@ from pathlib import Path
 from evalgate.config import Settings
 from evalgate.errors import UserError
 from evalgate.git import ask_git, check_out, commit_of, repository_of
-from evalgate.plan.filesets import plugin_files
+from evalgate.plan.listing import plugin_files
 from evalgate.plan.variants import Variant
 from evalgate.results.document import Against
 from evalgate.secrets import Secrets

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import asdict
 from typing import Any
 from urllib.parse import unquote
@@ -13,7 +13,9 @@ from evalgate.agent.live_trace import LiveTrace
 from evalgate.agent.plugin_faults import hook_faults, server_faults, skill_faults
 from evalgate.digests import digest
 from evalgate.engine import ending
+from evalgate.engine.follower import LeftRoute, Route
 from evalgate.engine.judge import RunJudge
+from evalgate.engine.recorder import Recorder
 from evalgate.engine.scaffold import Scaffolded, Scaffolds, keep_commit_time
 from evalgate.engine.scheduler import Place
 from evalgate.engine.services import Services
@@ -24,8 +26,9 @@ from evalgate.formats.trace import Trace
 from evalgate.gateway.session import RunClock, Session
 from evalgate.mocks.session import MockSession
 from evalgate.plan.jobs import Job
+from evalgate.recordings.checkpoints import ScaffoldReads
 from evalgate.recordings.runs import FinishedRun, RunFacts, today
-from evalgate.recordings.turns import TurnCache
+from evalgate.recordings.turns import NeedsLiveTurn, TurnCache
 from evalgate.results.document import PluginFault
 from evalgate.sandbox.box import Box, Finished, SandboxFailed
 from evalgate.sandbox.egress import Egress
@@ -44,6 +47,10 @@ class RunAttempt:
     """One attempt at a job's run. `run` may be called once."""
 
     def __init__(self, job: Job, services: Services, judge: RunJudge, turns: TurnCache, scaffolds: Scaffolds) -> None:
+        # What `run` has seen the run depend on.
+        self.recorder: Recorder | None = None
+        self.scaffolded = Scaffolded()
+        self.scaffold: ScaffoldReads | None = None
         self._scaffolds = scaffolds
         self._job = job
         self._services = services
@@ -61,37 +68,37 @@ class RunAttempt:
             runs_code=job.runs_code,
         )
 
-    async def run(
-        self, commit_time: int, recorded: Callable[[Scaffolded], FinishedRun | None], *, alone: bool
-    ) -> FinishedRun:
-        """Raises as ending.py describes, for a run that must not be graded.
+    @property
+    def was_stopped_by_driver(self) -> bool:
+        return self._session.was_decided
 
-        Once the scaffold has run, `recorded` may give an earlier run that started from the same workspace.
-        """
-        job, services = self._job, self._services
+    async def run(self, commit_time: int, route: Route | None, *, alone: bool) -> FinishedRun:
+        """Raises as ending.py describes, for a run that must not be graded, and LeftRoute."""
+        job, services, turns = self._job, self._services, self._session.turns
         async with (
             services.machine.place(self._session.account, alone=alone) as place,
             services.sandbox.open(job.replay_scope, [services.files.staged(plugin) for plugin in job.plugins]) as box,
             self._egress.serving(box.proxy),
         ):
             started_at, day = timestamp(), today(services.environ, contained=services.sandbox.contained)
-            files = command.run_files(job, box, services.sandbox, self._session.token)
-            await command.write_home(box, files, [f"inputs/{name}" for name in job.plan.input_files])
-            before: set[str] = set()
-            if job.case.scaffold_script:
-                scaffolded = await self._scaffolds.run(job, box, place, commit_time)
-                if recorded_run := recorded(scaffolded):
-                    return recorded_run
-            if job.case.scaffold_script or job.variant.project_files:
-                before = await list_files(box)
+            if job.plugins and job.hermetic and (services.store.writes or route):
+                self._session.listener = self.recorder = Recorder(job, services, box, turns, route)
+                await self.recorder.watch_plugins()
+            before = await self._set_up(box, place, commit_time, route)
             try:
                 async with services.gateway.serving(self._session, box.gateway):
                     finished, output = await self._converse(box, place)
+                trace = await self.recorder.finish(output.take_text()) if self.recorder else Trace(output.take_text())
+            except NeedsLiveTurn:
+                if self.recorder and (follower := self.recorder.follower) and not follower.has_arrived:
+                    raise LeftRoute(follower.answered) from None
+                raise
             finally:
+                if self.recorder:
+                    await self.recorder.close()
                 # Also if it was cut short, so that the next run can go on from the turns that it paid for.
-                if self._session.turns.played and any(".git" in name.split("/") for name in before):
+                if turns.played and self.scaffold and self.scaffold.commit_time:
                     keep_commit_time(job, services, commit_time)
-            trace = Trace(output.take_text())
             ending.check_limits(
                 await box.usage(),
                 services.machine,
@@ -102,12 +109,27 @@ class RunAttempt:
                 workspace = await collect(box, before, services.secrets)
             except TooLarge as error:
                 raise UserError(f"The run cannot be graded: {error}. Have it leave less behind.") from error
-        turns = self._session.turns
         facts.days = sorted({day.isoformat(), *turns.other_days})
         oldest = min((turn.recorded_at for turn in turns.played.values()), default=time.time())
         if turns.live_turns == len(turns.played):
             return FinishedRun(facts, trace, workspace, "live", oldest)
         return FinishedRun(facts, trace, workspace, "continued" if turns.live_turns else "replayed", oldest)
+
+    async def _set_up(self, box: Box, place: Place, commit_time: int, route: Route | None) -> set[str]:
+        """Returns the files that the workspace starts with."""
+        job, services = self._job, self._services
+        files = command.run_files(job, box, services.sandbox, self._session.token)
+        await command.write_home(box, files, [f"inputs/{name}" for name in job.plan.input_files])
+        if not job.case.scaffold_script:
+            return await list_files(box) if job.variant.project_files else set()
+        self.scaffolded = await self._scaffolds.run(job, box, place, commit_time)
+        before, self.scaffold = await list_files(box), self.scaffolded.as_reads(job, services)
+        if any(".git" in name.split("/") for name in before):
+            self.scaffold.commit_time = commit_time
+        recorded = route and route.match.recording.scaffold
+        if route and recorded and recorded.made != self.scaffold.made and not route.only_checks:
+            raise LeftRoute(0)
+        return before
 
     async def _converse(self, box: Box, place: Place) -> tuple[Finished, LiveTrace]:
         job, services, session = self._job, self._services, self._session
@@ -115,6 +137,8 @@ class RunAttempt:
         output = LiveTrace(lambda: stopwatch.is_starved, ending.timer_fired)
         self._watch = DriverWatch(job.driver, output)
         session.is_decided = self._watch.is_decided
+        if self.recorder:
+            await self.recorder.begin(output)
         environment = command.claude_environment(box, services.provider, session.token)
         environment |= command.proxy_environment(box, services.sandbox) | job.plan.env
         arguments = command.run_arguments(job, box.layout, contained=services.sandbox.contained)

@@ -45,7 +45,7 @@ def _key(job: Job, finished: FinishedRun, services: Services, grader: CommandGra
     """None where a command could depend on the outside, so that its result is not recorded."""
     if not (job.hermetic and services.sandbox.contained):
         return None
-    run, files = (job.key_before_scaffold, finished.facts.started_at), services.files.folder(job.case.path)
+    run, files = (job.key, finished.facts.started_at, finished.facts.sample), services.files.folder(job.case.path)
     return digest("command", run, files.digest, grader.run, grader.timeout_seconds)
 
 

@@ -31,6 +31,7 @@ from evalgate.gateway.server import Gateway
 from evalgate.plan.estimate import Estimator
 from evalgate.plan.grants import passed_through, sensitive_values
 from evalgate.plan.jobs import Job, Planner, RunRequest
+from evalgate.plan.samples import Samples
 from evalgate.plan.staging import SuiteFiles
 from evalgate.providers.registry import choose_provider
 from evalgate.providers.variables import custom_headers
@@ -126,6 +127,14 @@ class Evaluator:
         def on_retry(cause: str) -> None:
             self._emit(Retrying(secrets.redact_excerpts(cause)))
 
+        store = Store(
+            cache_dir,
+            reads=settings.cache in ("use", "extend", "only"),
+            writes=settings.cache != "off" and not settings.dry_run,
+            days=settings.cache_days,
+            secrets=credentials,
+            masked=Secrets(sensitive),
+        )
         relay = Relay(provider, upstream, self.budget, self._prices, secrets, settings.outage_seconds, on_retry)
         return Services(
             settings=settings,
@@ -133,18 +142,12 @@ class Evaluator:
             provider=provider,
             gateway=Gateway(provider, None if settings.cache == "only" else relay, self.stop),
             budget=self.budget,
-            store=Store(
-                cache_dir,
-                reads=settings.cache in ("use", "extend", "only"),
-                writes=settings.cache != "off" and not settings.dry_run,
-                days=settings.cache_days,
-                secrets=credentials,
-                masked=Secrets(sensitive),
-            ),
+            store=store,
             secrets=secrets,
             credentials=credentials,
             sandbox=ProcessSandbox(self._scratch, self._claude, environ, private),
             files=SuiteFiles(self._suite, self._scratch, credentials),
+            samples=Samples(store, self._suite.root),
             machine=Machine(own_capacity(), self.budget),
             started_at=int(time.time()),
             on_retry=on_retry,
@@ -178,7 +181,7 @@ class Evaluator:
     def estimate(self, jobs: Sequence[Job], base: ResultDocument | None) -> str:
         """A table of what running the jobs would cost."""
         store, judge_model = self._services.store, self._settings.judge_model
-        return Estimator(store, self._prices, judge_model, self.budget.cap, base).report(jobs)
+        return Estimator(store, self._services.reuse, self._prices, judge_model, self.budget.cap, base).report(jobs)
 
     async def run(self, jobs: Sequence[Job], folder: Path, *, keep_workspaces: bool = False) -> None:
         """Gives each job its `run`, also if the evaluator is stopped. Traces go into the folder.
@@ -253,7 +256,7 @@ class Evaluator:
         headers = sorted(custom_headers(self._environ).items())
         routing = [(name, value) for name, value in headers if services.credentials.redact(value) == value]
         origin = digest(self.provider.name, self.provider.base_url, routing, self.claude_version)
-        planner = Planner(self._settings, services.files, self._variables, origin, sandbox)
+        planner = Planner(self._settings, services.files, self._variables, origin, sandbox, services.samples)
         self._preflight = Preflight(services, self._claude, origin)
         planned = await self._plan_with(planner, requests)
         self._planner = planner
@@ -272,7 +275,10 @@ class Evaluator:
         return [job for job in jobs if self._preflight.loads(job.plugins)], problems
 
     def _is_recorded(self, job: Job) -> bool:
-        return job.plan.skipped or (job.hermetic and self._services.store.has(job.key))
+        if job.plan.skipped:
+            return True
+        match = self._services.reuse.best(job)
+        return bool(match and match.is_whole and match.is_certain and self._services.store.has(match.recording.run))
 
     def _needs_a_judge(self) -> bool:
         """Without cases, the evaluator is only there to ask the judge."""

@@ -12,29 +12,31 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from evalgate.agent.command import proxy_environment, shell_environment
+from evalgate.agent.command import proxy_environment, run_files, shell_environment, write_home
 from evalgate.digests import digest
+from evalgate.engine.ending import with_retries
 from evalgate.engine.scheduler import Place
 from evalgate.engine.services import Services
 from evalgate.engine.stopwatch import run_timed
 from evalgate.errors import UserError
 from evalgate.formats.limits import MEGABYTE
 from evalgate.plan.jobs import Job
+from evalgate.plan.reuse import STILL_NEW_SECONDS
+from evalgate.plan.scaffold_reads import scaffold_reads
+from evalgate.recordings.checkpoints import ScaffoldReads
 from evalgate.recordings.store import Entry
-from evalgate.sandbox.archive import Archive, Item, pack, pack_into
+from evalgate.sandbox.archive import Archive, Folder, Item, pack, pack_into
 from evalgate.sandbox.box import Box
 from evalgate.suite.model import Case
 from evalgate.tasks import in_thread
 from evalgate.text import one_line
 
-# Commits get this old during an ordinary suite too, since all of its runs get the time of its start.
-_STILL_NEW_SECONDS = 10 * 60
 _SECONDS = 120
 # Up to here, copying everything is quicker than finding out what is needed.
 _FEW_FILES, _FEW_BYTES = 1000, 10 * MEGABYTE
@@ -52,17 +54,22 @@ class CommitTime(NamedTuple):
     seconds: int
     aged: bool = False
 
+    @classmethod
+    def kept(cls, seconds: int, now: int) -> "CommitTime":
+        return cls(seconds, aged=not 0 <= now - seconds <= STILL_NEW_SECONDS)
+
 
 def commit_time(job: Job, services: Services) -> CommitTime:
     """The time that the job's recordings were made with, if it can still serve, and otherwise the present."""
     now = services.started_at
-    if not (job.case.scaffold_script and (entry := services.store.get(_commit_time_key(job)))):
+    entry = job.case.scaffold_script and services.store.get(_commit_time_key(job))
+    if not entry or entry.recorded_at < job.not_before:
         return CommitTime(now)
     kept = int(entry.value["time"])
     # An edited hook may ask for recent commits and say nothing when it finds none, which no request would show.
     if entry.value["plugins"] != _digest_of_plugins(job, services) and _day(kept) != _day(now):
         return CommitTime(now)
-    return CommitTime(kept, aged=not 0 <= now - kept <= _STILL_NEW_SECONDS)
+    return CommitTime.kept(kept, now)
 
 
 def keep_commit_time(job: Job, services: Services, seconds: int) -> None:
@@ -92,9 +99,13 @@ class NeedsAllFiles(Exception):
 class Scaffolded:
     """What one execution of a script did."""
 
-    # A digest of what it read and made. Empty where nothing needs one.
-    fingerprint: str = ""
+    # A digest of what it made. Empty where nothing needs one.
+    made: str = ""
     read: Sequence[str] = ()
+    listed: Sequence[str] = field(default=(), compare=False)
+
+    def as_reads(self, job: Job, services: Services) -> ScaffoldReads:
+        return scaffold_reads(services.files, job.case, self.read, self.listed, self.made)
 
 
 class Scaffolds:
@@ -107,10 +118,33 @@ class Scaffolds:
         # By case and commit time, what the script did with all files there.
         self._known: dict[tuple[Case, int], Scaffolded] = {}
         self._need_everything: set[Case] = set()
+        self._checking: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._checked: dict[object, ScaffoldReads] = {}
 
     def close(self) -> None:
         if self._everything and self._everything.done() and not self._everything.exception():
             self._everything.result().close()
+
+    async def check(self, job: Job, commit_time: int | None) -> ScaffoldReads:
+        """Runs the script alone, to see what it makes today. Raises UserError if it fails."""
+        services = self._services
+
+        async def attempt(alone: bool) -> ScaffoldReads:
+            async with (
+                services.machine.place(alone=alone) as place,
+                services.sandbox.open(job.replay_scope, list(map(services.files.staged, job.plugins))) as box,
+            ):
+                await write_home(box, run_files(job, box, services.sandbox, "none"))
+                seconds, files = commit_time or services.started_at, await self._packed()
+                scaffolded = await self._run_script(job, box, place, seconds, files, observe=True)
+                return replace(scaffolded.as_reads(job, services), commit_time=commit_time)
+
+        # Without a container, each run has paths of its own.
+        key = job.case, job.variant, commit_time, services.sandbox.contained or job.repeat
+        async with self._checking[key]:
+            if key not in self._checked:
+                self._checked[key] = await with_retries(attempt, services.on_retry)
+        return self._checked[key]
 
     async def run(self, job: Job, box: Box, place: Place, commit_time: int) -> Scaffolded:
         """Raises UserError if the script fails, and NeedsAllFiles."""
@@ -171,16 +205,18 @@ class Scaffolds:
 
     async def _observe(self, box: Box, script: str) -> Scaffolded:
         files, listing = self._services.files.for_scaffolds, bytearray()
-        find = ["find", "suite", "!", "-type", "d", "-anewer", _STARTED, "-print0"]
+        find = ["find", "suite", "-anewer", _STARTED, "-print0"]
         await box.run(find, cwd=box.layout.root, on_stdout=listing.extend, alone=False)
-        opened = {os.fsdecode(name).removeprefix("suite/") for name in bytes(listing).split(b"\0")}
+        opened = {os.fsdecode(name).partition("/")[2] or "." for name in bytes(listing).split(b"\0") if name}
         # Bash has read the script. If that does not show, this file system keeps no times of access.
-        read = sorted(opened & files.files.keys()) if script in opened else list(files.files)
+        opened = opened if script in opened else {".", *files.files}
+        listed = sorted(name for name in opened if name == "." or isinstance(files.files.get(name), Folder))
+        read = sorted(opened.intersection(files.files).difference(listed))
         with tempfile.TemporaryFile(dir=self._services.files.scratch) as made:
             writable = ["home", "tmp", *(["/tmp"] if self._services.sandbox.contained else [])]
             await box.run(["tar", "-c", "-f", "-", *writable], cwd=box.layout.root, on_stdout=made.write, alone=False)
             contents = await in_thread(partial(_digest_of_archive, made))
-        return Scaffolded(digest(contents, {name: files.identities[name] for name in read}), read)
+        return Scaffolded(contents, read, listed)
 
 
 def _pack_on_disk(contents: Mapping[str, str | Item], folder: Path) -> Archive:

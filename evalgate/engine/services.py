@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from evalgate.config import EngineSettings
 from evalgate.engine.scheduler import Machine
 from evalgate.gateway.budget import Budget
 from evalgate.gateway.server import Gateway
+from evalgate.plan.reuse import Reuse
+from evalgate.plan.samples import Samples
 from evalgate.plan.staging import SuiteFiles
 from evalgate.providers.base import Provider
 from evalgate.recordings.store import Store
@@ -29,7 +32,12 @@ class Services:
     credentials: Secrets
     sandbox: Sandbox
     files: SuiteFiles
+    samples: Samples
     machine: Machine
     started_at: int
     # Is told why a request or a run is tried again.
     on_retry: Callable[[str], None]
+
+    @cached_property
+    def reuse(self) -> Reuse:
+        return Reuse(self.store, self.files, contained=self.sandbox.contained)

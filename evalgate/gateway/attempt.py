@@ -124,6 +124,10 @@ class Call:
         return any("input_schema" in tool for tool in self.conversation.body.get("tools") or ())
 
     @property
+    def is_main_agents_turn(self) -> bool:
+        return self.is_agents_turn and self.agent is None
+
+    @property
     def caller(self) -> Caller:
         return self.agent, self.model, None if self.is_agents_turn else self.conversation.prefixes[-1]
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from secrets import compare_digest
 from typing import Any
 
@@ -18,7 +19,7 @@ from evalgate.gateway.session import Session
 from evalgate.ports import Port
 from evalgate.providers.base import Provider
 from evalgate.providers.faults import NotRecorded, Outage
-from evalgate.recordings.turns import Conversation, Turn
+from evalgate.recordings.turns import Conversation, Turn, in_order_of_calls
 
 # These run in Claude Code, or only look through the request's own tools.
 _HARMLESS_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "memory_", "tool_search_")
@@ -126,7 +127,7 @@ class Gateway:
             raise ValueError
         if reason := _why_refused(body, session.server_tools):
             return _error(400, "invalid_request_error", reason)
-        conversation = Conversation(body | {"model": endpoint.model})
+        conversation = Conversation(body | {"model": endpoint.model, "messages": in_order_of_calls(body["messages"])})
         headers, demand = forwardable(request.headers), Demand.of(conversation.body) if endpoint.billed else None
         return Call(session, target, headers, conversation, "model" in body, demand)
 
@@ -139,10 +140,15 @@ class Gateway:
             session.was_decided |= decided
         if session.was_decided:
             await asyncio.Future()
+        if listener := session.listener if call.demand else None:
+            call = replace(call, conversation=listener.rewrite(call))
+            await listener.before_turn(call)
         try:
             turn = await self._turn(call)
         except Refused as refusal:
             return web.Response(status=refusal.status, body=refusal.body.encode(), headers=refusal.headers)
+        if listener:
+            await listener.after_turn(call, turn)
         if call.demand:
             session.clock.add_turn(call.agent, turn.seconds)
             session.rejections.pop(call.caller, None)

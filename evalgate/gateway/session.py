@@ -6,11 +6,11 @@ import secrets
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from evalgate.formats.messages import Json, Meter
 from evalgate.gateway.budget import Account
-from evalgate.recordings.turns import TurnCache
+from evalgate.recordings.turns import Conversation, Turn, TurnCache
 
 # A model that is writing is never quiet for longer than this, or slower than this.
 _LONGEST_GAP_SECONDS = 3
@@ -118,6 +118,18 @@ class Processors(Protocol):
     async def wait_for_processor(self) -> None: ...
 
 
+class TurnListener(Protocol):
+    """Sees each request that would be paid for, with `gateway.attempt.Call` as its argument."""
+
+    def rewrite(self, call: Any) -> Conversation:
+        """What is looked up in the recordings, and sent."""
+
+    async def before_turn(self, call: Any) -> None: ...
+
+    async def after_turn(self, call: Any, turn: Turn) -> None:
+        """The reply is held back until it returns."""
+
+
 @dataclass(eq=False)
 class Session:
     """What the gateway knows of one attempt at a run, or of one question to the judge."""
@@ -130,6 +142,7 @@ class Session:
     server_tools: tuple[str, ...] = ()
     mcp: McpHandler | None = None
     processors: Processors | None = None
+    listener: TurnListener | None = None
     # A reply can set off a shell or a hook, so each one waits for a processor.
     runs_code: bool = False
     # Is given each agent's turn: its messages, and whether it is the main agent's. After True, no turn is answered.

@@ -2,13 +2,16 @@
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
 from itertools import groupby
 
 from evalgate.formats.messages import Json, Usage
 from evalgate.gateway.prices import Prices
 from evalgate.plan.jobs import Job
+from evalgate.plan.reuse import STILL_NEW_SECONDS, Match, Reuse, changed_input
 from evalgate.recordings.store import Store
 from evalgate.results.document import ResultDocument, Run
 from evalgate.results.scores import mean
@@ -27,6 +30,7 @@ _PRICED_AS = {
 _ALIAS_OF = {"default": "opus", "opusplan": "sonnet", "best": "fable"}
 # Some models cost more for a longer prompt than this, which the sum of a run's prompts must not be taken for.
 _SHORT_PROMPT_TOKENS = 90_000
+_MOST_CAUSES = 5
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Estimate:
     recorded: bool
     measured: bool
     cost: float
+    cause: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,9 +60,16 @@ class Estimator:
     """Prices planned runs by their recordings, else by a base result, else as short runs."""
 
     def __init__(
-        self, store: Store, prices: Prices, judge_model: str, cap: float | None, base: ResultDocument | None
+        self,
+        store: Store,
+        reuse: Reuse,
+        prices: Prices,
+        judge_model: str,
+        cap: float | None,
+        base: ResultDocument | None,
     ) -> None:
         self._store = store
+        self._reuse = reuse
         self._judge_model = judge_model
         self._cap = cap
         self._prices = prices
@@ -66,8 +78,11 @@ class Estimator:
 
     def report(self, jobs: Sequence[Job]) -> str:
         lines, everything = [f"{'RUNS':>5} {'REUSED':>7} {'COST':>8}  CASE"], []
-        for plan, group in groupby((job for job in jobs if not job.plan.skipped), lambda job: job.plan):
-            estimates = [self._estimate(job) for job in group]
+        jobs = [job for job in jobs if not job.plan.skipped]
+        matches = {job: self._reuse.best(job) for job in jobs}
+        cache = _PromptCache(matches)
+        for plan, group in groupby(jobs, lambda job: job.plan):
+            estimates = [self._estimate(job, matches[job], cache) for job in group]
             everything += estimates
             reused, cost = sum(item.reused for item in estimates), sum(item.cost for item in estimates)
             lines.append(f"{len(estimates):>5} {reused:>7} {f'${cost:.2f}':>8}  {one_line(plan.case.name)}")
@@ -80,6 +95,8 @@ class Estimator:
             f"{count(len(estimates), 'run')}: {len(estimates) - len(executed)} reused, {len(executed)} to execute."
         ]
         lines.append(f"About ${total:.2f}, before any confirmation runs. Nothing was spent.")
+        causes = Counter(item.cause.partition(" at turn ")[0] for item in executed if item.cause)
+        lines += [f"{count(runs, 'run')}: {one_line(cause)}." for cause, runs in causes.most_common(_MOST_CAUSES)]
         if replayable := sum(item.recorded for item in executed):
             lines.append(f"{count(replayable, 'run')} may replay recorded turns and cost less.")
         if guessed := sum(not item.measured for item in executed):
@@ -90,10 +107,10 @@ class Estimator:
             )
         return lines
 
-    def _estimate(self, job: Job) -> Estimate:
+    def _estimate(self, job: Job, match: Match | None, cache: "_PromptCache") -> Estimate:
         store, judging = self._store, job.plan.judging
         model = _model_name(job.variant.model or job.plan.env.get("ANTHROPIC_MODEL"), job)
-        last = store.get(job.replay_scope)
+        last = store.get(job.slot)
         earlier = [_recorded(last.value)] if last else self._in_base(job)
         agent = mean(self._agent_cost(run, model) for run in earlier) if earlier else 0
         judge = mean(self._judge_cost(run, job) for run in earlier) if earlier else 0
@@ -101,11 +118,15 @@ class Estimator:
         agent = agent or self._price(_USUAL_RUN, model)
         judges = sum(grader.calls_a_judge for grader in job.case.graders) if judging else 0
         judge = judge or judges * self._price(_USUAL_JUDGING, _model_name(self._judge_model, job))
-        if job.hermetic and store.get(job.key):
+        if match and match.is_whole:
             judged = not judging or (last and last.value["judging"] == judging)
-            return Estimate(reused=True, recorded=True, measured=True, cost=0 if judged else judge)
-        recorded = bool(last) and _ran_on(earlier[0], model)
-        return Estimate(reused=False, recorded=recorded, measured=measured, cost=agent + judge)
+            return Estimate(reused=True, recorded=False, measured=True, cost=0 if judged else judge)
+        if match and match.recording.turns:
+            agent = sum(self._prices.cost(usage, served or model) for served, usage in cache.turns_to_pay(job, match))
+            return Estimate(reused=False, recorded=False, measured=True, cost=agent + judge, cause=match.cause)
+        is_same = last and last.recorded_at >= job.not_before and _ran_on(earlier[0], model)
+        cause = changed_input(job, last.value["inputs"]) if last else None
+        return Estimate(reused=False, recorded=bool(is_same), measured=measured, cost=agent + judge, cause=cause)
 
     def _in_base(self, job: Job) -> list[Measurement]:
         if not (case := self._base.get(job.case.dir)):
@@ -137,6 +158,41 @@ class Estimator:
         model = _PRICED_AS.get(model, model)
         part = self._prices.cost(Usage(*(amount // parts for amount in tokens)), model)
         return parts * part + self._prices.cost(Usage(web_searches=searches), model)
+
+
+class _PromptCache:
+    """Prices recorded turns again for a provider whose cache is empty, as it is by the next push."""
+
+    def __init__(self, matches: Mapping[Job, Match | None]) -> None:
+        self._warm: set[object] = set()
+        self._now = time.time()
+        # The tokens of Claude Code's own prompt, which runs with the same tools share.
+        self._shared: dict[object, int] = {}
+        for job, match in matches.items():
+            for _, model, usage in match.recording.turns[:2] if match else ():
+                if tokens := usage["cache_read"]:
+                    key = model, job.plan.grants.tools
+                    self._shared[key] = min(self._shared.get(key, tokens), tokens)
+
+    def turns_to_pay(self, job: Job, match: Match) -> list[tuple[str, Usage]]:
+        """Each one's model and tokens."""
+        recording, last = match.recording, match.last_resumable(self._now)
+        commits = recording.scaffold and recording.scaffold.commit_time
+        if last is None or (commits and self._now - commits > STILL_NEW_SECONDS):
+            kept = 0
+        else:
+            times = [replied_at for replied_at, _, _ in recording.turns]
+            kept = times.index(recording.checkpoints[last].replied_at) + 1
+        turns = [(model, Usage(**usage)) for _, model, usage in recording.turns[kept:]]
+        if turns:
+            (model, usage), key = turns[0], (turns[0][0], job.plan.grants.tools)
+            read = (self._shared.get(key, 0) if kept else usage.cache_read or self._shared.get(key, 0)) * (
+                key in self._warm
+            )
+            written = usage.prompt - usage.input - usage.cache_write_1h - read
+            turns[0] = model, replace(usage, cache_read=read, cache_write_5m=max(0, written))
+            self._warm.add(key)
+        return turns
 
 
 def _recorded(fields: Json) -> Measurement:

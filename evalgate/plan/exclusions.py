@@ -113,7 +113,9 @@ class Exclusions:
         zone = self._zones[folder] = self._zone(folder, entries) if self._with_fixtures else "outside"
         if zone in ("group", "case"):
             files = layout.case_files(entries)
-            shared = ("results", layout.RULES_FILE, "evalgate.yml", *layout.ROUTING_SPELLINGS) if zone == "group" else ()
+            shared = (
+                ("results", layout.RULES_FILE, "evalgate.yml", *layout.ROUTING_SPELLINGS) if zone == "group" else ()
+            )
             self._definitions[folder] = {"graders", "mocks", *(entry.name for entry in files.values()), *shared}
         if zone != "fixture":
             self._find_suites(Path(folder), entries)

@@ -1,5 +1,7 @@
 """Turns requests for runs into jobs, each with the keys of its recordings."""
 
+import time
+import uuid
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
@@ -10,8 +12,10 @@ from evalgate.digests import digest, file_digest
 from evalgate.drivers.base import Driver
 from evalgate.drivers.registry import driver_for
 from evalgate.mocks.adoption import replay_folder
+from evalgate.plan.filesets import FileSet
 from evalgate.plan.grants import Grants, grant_problems, grants_for, options_for
-from evalgate.plan.staging import FileSet, SuiteFiles
+from evalgate.plan.samples import Samples
+from evalgate.plan.staging import SuiteFiles
 from evalgate.plan.variants import Variant
 from evalgate.results.document import Run
 from evalgate.sandbox.base import Sandbox
@@ -27,6 +31,8 @@ class RunRequest(NamedTuple):
     repeat: int = 0
     # None takes the driver that the case asks for.
     driver: Driver | None = None
+    # It is live from the start, and takes the place of what is recorded for this repeat.
+    fresh: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +48,8 @@ class CasePlan:
     input_files: dict[str, FileSet]
     # All that is read from disk while a run is under way, apart from what its scaffold reads.
     read_late: tuple[FileSet, ...]
-    # Covers everything of the case itself that a run depends on.
-    inputs_digest: str
+    # Everything of the case itself that a run depends on, as in `Job.inputs`.
+    inputs: dict[str, str]
     # --free-only leaves it no grader, so its runs would be paid for nothing.
     skipped: bool
     # Changes when the case is edited, its graders included.
@@ -64,14 +70,20 @@ class Job:
     options: dict[str, dict[str, Any]]
     # Stays the same when the plugin or the case is edited, so that turns can be replayed.
     replay_scope: str
-    # Changes with any input, so that the run can be reused whole.
+    # A digest of each input but the files that a run may or may not read, by what a reason for paying calls it.
+    inputs: dict[str, str]
+    # Finds the runs that had the same inputs.
     key: str
-    # The same without the files within a scaffold's reach, most of which it never reads.
-    key_before_scaffold: str
-    # It has no way to depend on the outside, so it may be reused whole.
+    # Finds the inputs and the cost of its last run, whatever has changed since.
+    slot: str
+    # All that it depends on can be seen, so it may be reused whole.
     hermetic: bool
     # Its recordings may be stored.
     may_record: bool
+    # Recordings that were live before this time are not used.
+    not_before: float = 0
+    # The one recorded run that it stands for, where it is not to choose.
+    recorded_run: str | None = None
     run: Run | None = None
     # What its driver kept of the run's first request.
     observed: dict[str, Any] | None = None
@@ -97,6 +109,10 @@ class Job:
         return "Bash" in self.plan.grants.tools or any(plugin.runs_code for plugin in self.plugins)
 
     @property
+    def session_id(self) -> str:
+        return str(uuid.UUID(self.replay_scope[:32], version=4))
+
+    @property
     def label(self) -> str:
         return f"{self.variant.name}-{self.repeat + 1}"
 
@@ -105,7 +121,13 @@ class Planner:
     """Makes jobs, and refuses the cases that could measure nothing under their grants."""
 
     def __init__(
-        self, settings: PlanSettings, files: SuiteFiles, variables: Mapping[str, str], origin: str, sandbox: Sandbox
+        self,
+        settings: PlanSettings,
+        files: SuiteFiles,
+        variables: Mapping[str, str],
+        origin: str,
+        sandbox: Sandbox,
+        samples: Samples,
     ) -> None:
         """Every run gets `variables`. `origin` is a digest of the provider and the version of Claude Code."""
         self._settings = settings
@@ -113,6 +135,7 @@ class Planner:
         self._variables = variables
         self._origin = origin
         self._sandbox = sandbox
+        self._samples = samples
         self._plans: dict[Case, CasePlan | None] = {}
         self._problems: list[Problem] = []
 
@@ -123,25 +146,32 @@ class Planner:
 
     def job(self, request: RunRequest) -> Job | None:
         """None if the case is refused."""
-        case, variant, repeat, driver = request
+        case, variant, repeat, driver, fresh = request
         if (plan := self._plan(case)) is None:
             return None
-        grants, plugins, contained = plan.grants, variant.plugins, self._sandbox.contained
+        grants, plugins, sandbox = plan.grants, variant.plugins, self._sandbox
         driver, options = driver or driver_for(case), {one.name: options_for(one, self._settings) for one in plugins}
-        replay_scope = digest(self._origin, case.dir, variant.made_from or variant.name, repeat)
-        key = before_scaffold = digest(
-            [replay_scope, __version__, self._sandbox.identity, plan.inputs_digest, plan.env, asdict(grants)],
-            [(plugin.name, self._files.plugin(plugin).digest) for plugin in plugins],
-            [options, variant.model, dict(variant.project_files), repr(driver)],
-            case.has_agent_mock and self._settings.judge_model,
+        values = {
+            "the provider or Claude Code": self._origin,
+            "the model": variant.model,
+            "the sandbox": [sandbox.identity, "Bash" in grants.tools and sandbox.programs],
+            "the version of evalgate": __version__,
+            "the set of plugins or their options": list(options.items()),
+            "a project file": dict(variant.project_files),
+            "the way that the run is driven": repr(Driver() if driver.only_saves_turns else driver),
+        }
+        inputs = plan.inputs | {name: digest(value)[:16] for name, value in values.items()}
+        sample = self._samples.name_of(case), variant.made_from or variant.name, repeat
+        replay_scope = digest(self._origin, *sample)
+        outside = grants.reach_outside or ("WebFetch" in grants.tools and not sandbox.contained)
+        return Job(
+            *(plan, variant, driver, repeat, options, replay_scope, inputs),
+            key=digest(replay_scope, inputs),
+            slot=digest("slot", *sample),
+            hermetic=not outside,
+            may_record=not (outside and self._settings.cache_public),
+            not_before=time.time() if fresh else self._samples.retired_before(case, variant),
         )
-        runs_code = bool(case.scaffold_script) or "Bash" in grants.tools or any(plugin.runs_code for plugin in plugins)
-        outside = grants.reach_outside or ("WebFetch" in grants.tools and not contained)
-        hermetic = not outside and (contained or not runs_code)
-        if case.scaffold_script and hermetic:
-            key = digest(key, self._files.for_scaffolds.digest)
-        may_record = not (outside and self._settings.cache_public)
-        return Job(plan, variant, driver, repeat, options, replay_scope, key, before_scaffold, hermetic, may_record)
 
     def _plan(self, case: Case) -> CasePlan | None:
         if case not in self._plans:
@@ -156,18 +186,25 @@ class Planner:
         single_files = FileSet({name: path for name, path in named.items() if path})
         mock_files = [files for server in case.mocks for files in self._mock_files(server)]
         inputs = {_input_name(case, index): self._files.folder(path) for index, path in enumerate(case.add_dirs)}
-        own = [
-            *_execution(case),
-            single_files.digest,
-            {name: files.digest for name, files in inputs.items()},
-            [_mock_definitions(server) for server in case.mocks],
-            [files.digest for files in mock_files],
-        ]
+        env = {**self._variables, **case.env}
+        values = {
+            "the prompt": [case.prompt, case.append_system_prompt],
+            "a variable": env,
+            "a grant": asdict(grants),
+            "a limit or tool of the case": _execution(case),
+            "the scaffold or history file": single_files.digest,
+            "a fixture": {name: files.digest for name, files in inputs.items()},
+            "a mock": [
+                [_mock_definitions(server) for server in case.mocks],
+                [files.digest for files in mock_files],
+                case.has_agent_mock and self._settings.judge_model,
+            ],
+        }
+        own = {name: digest(value)[:16] for name, value in values.items()}
         skipped = self._settings.free_only and all(grader.calls_a_judge for grader in case.graders)
         read_late = (single_files, *inputs.values(), *mock_files)
-        env, inputs_digest = {**self._variables, **case.env}, digest(own)
         fingerprint, judging = self._fingerprint(case), self._judging(case)
-        return CasePlan(case, grants, env, scaffold, inputs, read_late, inputs_digest, skipped, fingerprint, judging)
+        return CasePlan(case, grants, env, scaffold, inputs, read_late, own, skipped, fingerprint, judging)
 
     def _mock_files(self, server: MockServer) -> list[FileSet]:
         return [self._files.mock_folder(path) for folder in server.folders for path in (folder, replay_folder(folder))]

@@ -1,91 +1,24 @@
 """The files that go into runs, each set listed and digested once."""
 
 import os
-import posixpath
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from evalgate.digests import digest, file_digest
 from evalgate.errors import UserError
-from evalgate.plan import filesets
+from evalgate.plan import listing
 from evalgate.plan.exclusions import Exclusions
-from evalgate.plan.filesets import Listing
-from evalgate.sandbox.archive import Folder, Item, Link, shared_mode
+from evalgate.plan.filesets import FileSet
+from evalgate.plan.listing import Listing
+from evalgate.plan.reads import PluginFiles
+from evalgate.sandbox.archive import Folder, Link, shared_mode
 from evalgate.secrets import Secrets, real_credentials_in
 from evalgate.suite.model import Case, Plugin, Problem, Suite
 
 _MOST_WARNINGS = 30
-
-_Stamp = tuple[int, int, int, int] | None
-
-
-class FileSet:
-    """Files, links and folders by their names in a sandbox, and what they were like when they were listed."""
-
-    def __init__(self, files: Mapping[str, str | Item], watched: Iterable[Path] = ()) -> None:
-        """A change to one of `watched` counts too: to a folder, if a file is added to it or removed."""
-        self.files = dict(files)
-        self.paths = [item for item in self.files.values() if isinstance(item, Path)]
-        self._stamps = {path: _stamp(path) for path in (*self.paths, *watched)}
-
-    @cached_property
-    def identities(self) -> dict[str, object]:
-        return {name: _identity(item) for name, item in self.files.items()}
-
-    @cached_property
-    def digest(self) -> str:
-        return digest(self.identities)
-
-    @cached_property
-    def content_digest(self) -> str:
-        """Of the files alone, with links followed. Fingerprints are made of it, so its form must not change."""
-        identities = {name: self.identities[source] for name, source in self._files_at("", "", ())}
-        return digest([(name, *found) for name, found in sorted(identities.items()) if isinstance(found, tuple)])
-
-    def _files_at(self, source: str, shown_as: str, trail: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-        """Each file at or below `source`: its name with `shown_as` in the place of `source`, and its own name."""
-        is_folder = isinstance(self.files.get(source, Folder()), Folder)
-        prefix = f"{source}/" if source else ""
-        for name in [name for name in self.files if name.startswith(prefix)] if is_folder else [source]:
-            item, shown = self.files[name], shown_as + name.removeprefix(source)
-            if not isinstance(item, Link):
-                yield shown, name
-            elif name not in trail:
-                target = posixpath.normpath(posixpath.join(posixpath.dirname(name), item.target))
-                # A link to a folder that holds it would lead on for ever.
-                if not name.startswith(f"{target}/"):
-                    yield from self._files_at(target, shown, (*trail, name))
-
-    @cached_property
-    def size(self) -> int:
-        return sum(stamp[0] for stamp in self._stamps.values() if stamp)
-
-    def is_unchanged(self, names: Iterable[str] | None = None) -> bool:
-        """Whether a run really got what the digest describes, or these files of it. People edit while a suite runs."""
-        items = self._stamps if names is None else map(self.files.get, names)
-        return all(self._stamps[item] == _stamp(item) for item in items if isinstance(item, Path))
-
-    def under(self, prefix: str) -> dict[str, str | Item]:
-        return {f"{prefix}/{name}": item for name, item in self.files.items()}
-
-
-def _stamp(path: Path) -> _Stamp:
-    # An editor may put back the time of modification along with the text, but nothing can put back st_ctime.
-    with suppress(OSError):
-        status = path.stat()
-        return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
-    return None
-
-
-def _identity(item: str | Item) -> object:
-    if isinstance(item, Path):
-        with suppress(FileNotFoundError):
-            return shared_mode(item), file_digest(item)
-    return repr(item) if isinstance(item, Link | Folder | str) else None
 
 
 class SuiteFiles:
@@ -97,6 +30,7 @@ class SuiteFiles:
         self._credentials = credentials
         self._listings: dict[Path | Plugin, Listing] = {}
         self._sets: dict[Path | Plugin, FileSet] = {}
+        self._reads: dict[Plugin, PluginFiles] = {}
         self._mock_folders: dict[Path, FileSet] = {}
         self._staged: dict[Plugin, Path] = {}
         self._changed_before_staging: set[Plugin] = set()
@@ -107,6 +41,11 @@ class SuiteFiles:
 
     def plugin(self, plugin: Plugin) -> FileSet:
         return self._set(plugin)
+
+    def reads(self, plugin: Plugin) -> PluginFiles:
+        if plugin not in self._reads:
+            self._reads[plugin] = PluginFiles(plugin, self.plugin(plugin))
+        return self._reads[plugin]
 
     def mock_folder(self, path: Path) -> FileSet:
         """With the names that no sandbox may get, since a mock can read any of them, and new ones too."""
@@ -129,7 +68,7 @@ class SuiteFiles:
     def staged(self, plugin: Plugin) -> Path:
         """A copy for sandboxes, in a folder with the plugin's name. Its links all stay inside it."""
         if plugin not in self._staged:
-            files = self.plugin(plugin)
+            files = self.reads(plugin).files
             self.require_no_credential(files)
             copy = Path(tempfile.mkdtemp(dir=self.scratch), plugin.name.replace("/", "-").strip(".") or "plugin")
             _write_copy(files, copy)
@@ -175,25 +114,27 @@ class SuiteFiles:
 
     @cached_property
     def _fixture_rules(self) -> Exclusions:
-        return filesets.fixture_rules(self._suite, self._credentials)
+        return listing.fixture_rules(self._suite, self._credentials)
 
     @cached_property
     def _scaffold_listing(self) -> Listing:
-        return filesets.scaffold_files(self._suite.root, self._fixture_rules)
+        return listing.scaffold_files(self._suite.root, self._fixture_rules)
 
     def _listing(self, source: Path | Plugin) -> Listing:
         if source not in self._listings:
             if isinstance(source, Plugin):
-                listing = filesets.plugin_files(source, self._credentials, installed=self._suite.installed)
+                self._listings[source] = listing.plugin_files(
+                    source, self._credentials, installed=self._suite.installed
+                )
             else:
-                listing = filesets.fixture_files(source, self._fixture_rules)
-            self._listings[source] = listing
+                self._listings[source] = listing.fixture_files(source, self._fixture_rules)
         return self._listings[source]
 
     def _set(self, source: Path | Plugin) -> FileSet:
         if source not in self._sets:
             overlay = source.overlay if isinstance(source, Plugin) else {}
-            items = {**self._listing(source).items, **overlay}
+            folders = {str(folder): Folder() for name in overlay for folder in PurePosixPath(name).parents[:-1]}
+            items = {**folders, **self._listing(source).items, **overlay}
             self._sets[source] = FileSet({name: item for name, item in items.items() if item is not None})
         return self._sets[source]
 
@@ -233,4 +174,4 @@ def _write_copy(files: FileSet, copy: Path) -> None:
             path.chmod(0o755 if item.startswith("#!") else 0o644)
         elif isinstance(item, Path):
             with suppress(FileNotFoundError):
-                shutil.copyfile(item, path).chmod(shared_mode(item))
+                shutil.copyfile(item, path).chmod(shared_mode(item.stat().st_mode))

@@ -1,5 +1,6 @@
 """A folder of disposable entries that processes may share. Anything doubtful is a miss."""
 
+import hashlib
 import os
 import tempfile
 import time
@@ -13,14 +14,17 @@ from typing import Any
 import orjson
 import zstandard
 
+from evalgate.digests import digest
 from evalgate.secrets import Secrets
 
 # Raise it when an entry's meaning changes: older entries become misses and are pruned in time.
-_FORMAT = 3
+_FORMAT = 4
 _SUFFIX = ".evalgate"
 # Marks the entries that other entries can make again for free.
 _DERIVED_SUFFIX = ".derived" + _SUFFIX
 _DAY = 86_400
+# The keys of a group's entries share so many characters.
+_GROUP_CHARACTERS = 40
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,10 @@ class Entry:
 
 
 class Store:
-    """The recordings. An entry that holds one of `secrets` is not stored, and `masked` values are stored masked."""
+    """The recordings. An entry that holds one of `secrets` is not stored, and `masked` values are stored masked.
+
+    Without `reads`, it serves only what it has written itself.
+    """
 
     def __init__(
         self, folder: Path, *, reads: bool, writes: bool, days: float, secrets: Secrets, masked: Secrets | None = None
@@ -44,14 +51,14 @@ class Store:
         self.folder = folder
         self.write_error: OSError | None = None
         self._reads = reads
-        self._writes = writes
+        self.writes = writes
         self._oldest = time.time() - days * _DAY
         self._secrets = secrets
         self._masked = masked or Secrets()
-        self._wrote = False
+        self._written: set[str] = set()
 
     def get(self, key: str) -> Entry | None:
-        if not self._reads:
+        if not (self._reads or key in self._written):
             return None
         try:
             path = self._find(key)
@@ -65,17 +72,33 @@ class Store:
         except (OSError, MemoryError, zstandard.ZstdError, ValueError, KeyError, TypeError):
             return None
 
+    def group(self, key: str) -> list[Entry]:
+        """All that were added under the key."""
+        names: list[str] = []
+        with suppress(OSError):
+            names = os.listdir(self.folder / key[:2]) if self._reads or self._written else []  # noqa: PTH208
+        members = (key[:2] + name.removesuffix(_SUFFIX) for name in names if name.startswith(key[2:_GROUP_CHARACTERS]))
+        return list(filter(None, map(self.get, sorted(members))))
+
+    def add(self, key: str, entry: Entry) -> None:
+        """Each gets a file of its own, so that none is lost when two branches' folders are laid over each other."""
+        content = digest(entry.value, [hashlib.sha256(attachment).hexdigest() for attachment in entry.attachments])
+        self.put(key[:_GROUP_CHARACTERS] + content[_GROUP_CHARACTERS:], entry)
+
+    def has_written(self, key: str) -> bool:
+        return key in self._written
+
     def has(self, key: str) -> bool:
         """Quicker than `get`, but blind to damage."""
         with suppress(OSError):
-            return self._reads and self._find(key).stat().st_mtime > self._oldest
+            return (self._reads or key in self._written) and self._find(key).stat().st_mtime > self._oldest
         return False
 
     def holds_a_secret(self, data: bytes) -> bool:
         return self._secrets.found_in(data) or self._masked.found_in(data)
 
     def put(self, key: str, entry: Entry) -> None:
-        if not self._writes:
+        if not self.writes:
             return
         at = entry.recorded_at or time.time()
         sizes = [len(attachment) for attachment in entry.attachments]
@@ -86,6 +109,7 @@ class Store:
         compressed = zstandard.ZstdCompressor(write_checksum=True).compress(self._masked.mask(data))
         try:
             self._write(self._path(key, _DERIVED_SUFFIX if entry.derived else _SUFFIX), compressed, at)
+            self._written.add(key)
         except OSError as error:
             self.write_error = error
 
@@ -94,7 +118,7 @@ class Store:
 
         Other people's files are left alone.
         """
-        if not self._wrote:
+        if not self._written:
             return
         found = []
         for path in self.folder.glob(f"??/*{_SUFFIX}"):
@@ -120,4 +144,3 @@ class Store:
             file.write(data)
         os.utime(file.name, (at, at))
         Path(file.name).replace(path)
-        self._wrote = True

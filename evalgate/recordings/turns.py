@@ -55,9 +55,12 @@ class Conversation:
         self.prefixes: list[str] = []
         # Those of the prefixes that the provider is asked to cache.
         self.cached_prefixes: list[str] = []
+        # In one spelling, and without cache markers.
+        self.plain_messages: list[Json] = []
         chain = hashlib.sha256(str(body.get("model")).encode())
         for piece in _pieces(body):
             plain, marked = _without_markers(piece)
+            self.plain_messages += [plain] if isinstance(piece, dict) else []
             text = orjson.dumps(plain, option=orjson.OPT_SORT_KEYS)
             chain.update(_volatile_pattern().sub(b"\0", text) if _may_vary(text) else text)
             self.prefixes.append(chain.hexdigest())
@@ -68,6 +71,14 @@ class Conversation:
     def day(self) -> str | None:
         """The date that Claude Code gives as today's."""
         return day_in(self.restore([])[1])
+
+    def starting_with(self, messages: list[Json], count: int) -> "Conversation":
+        """With these messages in the place of its first `count`. Cache markers stay where they are."""
+        own = self.body["messages"]
+        for message, replaced in zip(messages, own[:count], strict=False):
+            if isinstance(replaced["content"], list) and replaced["content"] and message["content"]:
+                message["content"][-1] |= _marker_of(replaced["content"][-1])
+        return Conversation(self.body | {"messages": [*messages, *own[count:]]})
 
     def restore(self, recorded: VolatileValues) -> tuple[Json, VolatileValues]:
         """The body with its first pieces as they were recorded, and the volatile_values that it then holds."""
@@ -80,6 +91,26 @@ class Conversation:
             held.append(wanted)
         restored = {"tools": pieces[0], "system": pieces[1], "messages": pieces[2:]}
         return {key: restored.get(key, value) for key, value in self.body.items()}, held
+
+
+def in_order_of_calls(messages: list[Json]) -> list[Json]:
+    """Claude Code sends the results of parallel tool calls as they finish. Here they get the calls' own order."""
+    places: dict[str, int] = {}
+    ordered = []
+    for message in messages:
+        blocks = message["content"] if isinstance(message["content"], list) else []
+        places |= {block["id"]: index for index, block in enumerate(blocks) if block.get("type") == "tool_use"}
+        results = [block for block in blocks if block.get("type") == "tool_result"]
+        if results != (wanted := sorted(results, key=lambda block: places.get(block["tool_use_id"], 0))):
+            moved = iter(_without_markers(wanted)[0])
+            content = [next(moved) | _marker_of(block) if block in results else block for block in blocks]
+            message = message | {"content": content}
+        ordered.append(message)
+    return ordered
+
+
+def _marker_of(block: Json) -> Json:
+    return {key: value for key, value in block.items() if key == "cache_control"}
 
 
 def day_in(volatile_values: VolatileValues) -> str | None:
@@ -136,7 +167,8 @@ class Turn:
 class TurnCache:
     """One run's turns, across its attempts."""
 
-    def __init__(self, replay_scope: str, store: Store, *, may_record: bool) -> None:
+    def __init__(self, replay_scope: str, store: Store, *, may_record: bool, not_before: float = 0) -> None:
+        """Turns that were live before `not_before` count as not recorded."""
         # Turns served to the current attempt, by request key.
         self.played: dict[str, Turn] = {}
         self.replay_only = False
@@ -146,6 +178,7 @@ class TurnCache:
         self._replay_scope = replay_scope
         self._store = store
         self._may_record = may_record
+        self._not_before = not_before
         self._live: dict[str, Turn] = {}
         self._claimed: set[str] = set()
         self._sent: dict[str, VolatileValues] = {}
@@ -194,7 +227,7 @@ class TurnCache:
         if key in self._live:
             return self._live[key]
         entry = self._store.get(key)
-        if entry is None:
+        if entry is None or entry.recorded_at < self._not_before:
             return None
         fields: Json = entry.value | {"usage": Usage(**entry.value["usage"])}
         return Turn(reply=entry.attachments[0], **fields)

@@ -6,7 +6,7 @@ import stat
 import tarfile
 import threading
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -56,7 +56,7 @@ def _add(archive: tarfile.TarFile, name: str, source: str | Item) -> None:
         case Link():
             member.type, member.linkname = tarfile.SYMTYPE, source.target
         case Path():
-            member.mode, data = shared_mode(source), source.read_bytes()
+            member.mode, data = shared_mode(source.stat().st_mode), source.read_bytes()
         case str():
             member.mode, data = 0o644, source.encode(errors="surrogateescape")
     member.size = len(data)
@@ -67,7 +67,7 @@ async def stream_folder(folder: Path) -> AsyncIterator[bytes]:
     """An archive of a folder that nothing changes, made as it is sent, since a plugin can be large."""
     # Each piece that is sent costs a round trip, so small files share one.
     gathered = bytearray()
-    for piece in _archive_pieces(folder):
+    for piece in archive_pieces(folder, "."):
         gathered += piece
         if len(gathered) >= _CHUNK:
             yield bytes(gathered)
@@ -75,12 +75,17 @@ async def stream_folder(folder: Path) -> AsyncIterator[bytes]:
     yield bytes(gathered)
 
 
-def _archive_pieces(folder: Path) -> Iterator[bytes]:
+def archive_pieces(
+    folder: Path, prefix: str, without: Collection[str] = (), already_there: Collection[str] = ()
+) -> Iterator[bytes]:
+    """Its contents below `prefix`. Folders in `without` lose their contents, those `already_there` their entry."""
     for parent, folders, files in os.walk(folder):
-        prefix = os.path.relpath(parent, folder)
-        for name in (*folders, *files):
-            member, status = tarfile.TarInfo(f"{prefix}/{name}"), os.lstat(path := f"{parent}/{name}")
-            member.mtime, member.mode = int(status.st_mtime), 0o755 if status.st_mode & 0o100 else 0o644
+        below = os.path.relpath(parent, folder)
+        names = {name: os.path.normpath(f"{below}/{name}") for name in (*folders, *files)}
+        folders[:] = [name for name in folders if names[name] not in without]
+        for name in (name for name in names if names[name] not in already_there):
+            member, status = tarfile.TarInfo(f"{prefix}/{names[name]}"), os.lstat(path := f"{parent}/{name}")
+            member.mtime, member.mode = int(status.st_mtime), shared_mode(status.st_mode)
             if stat.S_ISDIR(status.st_mode):
                 member.type = tarfile.DIRTYPE
             elif stat.S_ISLNK(status.st_mode):
@@ -95,9 +100,9 @@ def _archive_pieces(folder: Path) -> Iterator[bytes]:
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
-def shared_mode(path: Path) -> int:
+def shared_mode(mode: int) -> int:
     """The mode for a copy that another user must be able to read."""
-    return 0o755 if path.stat().st_mode & 0o100 else 0o644
+    return 0o755 if mode & 0o100 else 0o644
 
 
 class Archive:

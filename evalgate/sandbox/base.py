@@ -51,10 +51,19 @@ class Sandbox(ABC):
         """What Claude Code's settings need for a run that has a shell."""
         return {}
 
+    @property
+    def programs(self) -> str:
+        """A digest of the programs that a run could start, as far as `identity` does not cover them."""
+        return ""
+
+    async def _add_plugins(self, box: Box, plugins: Sequence[Path]) -> None:  # noqa: B027
+        """For what can be copied only once the guest runs."""
+
     @asynccontextmanager
     async def open(self, name: str, plugins: Sequence[Path] = ()) -> AsyncIterator[Box]:
         """A fresh sandbox with copies of the plugins. Equal names get equal paths. Raises SandboxFailed."""
         async with self._launch(name, plugins) as (layout, pipe), boxed(layout, pipe) as box:
+            await self._add_plugins(box, plugins)
             yield box
 
 

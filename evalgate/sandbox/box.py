@@ -6,15 +6,29 @@ from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from evalgate.errors import Unscored
 from evalgate.ports import Port
 from evalgate.sandbox.archive import Archive
 from evalgate.sandbox.channel import Channel, Pipe, Stream
-from evalgate.sandbox.guest import CHUNK, EXIT, KILL, READY, RUN, SERVERS, STDERR, STDOUT, TERMINATE, USAGE
+from evalgate.sandbox.guest import (
+    BUSY,
+    CHUNK,
+    EXIT,
+    KILL,
+    OBSERVE,
+    READY,
+    RUN,
+    SERVERS,
+    STDERR,
+    STDOUT,
+    TERMINATE,
+    USAGE,
+)
 from evalgate.tasks import cancel_and_wait
 from evalgate.text import one_line
 
@@ -92,6 +106,8 @@ class Box:
         self._output = b""
         self._on_stdout: Callable[[bytes], object] | None = None
         self._earlier_oom_kills = 0
+        # The answer that the observer is sending. None until it has been loaded.
+        self._observed: bytearray | None = None
 
     async def await_ready(self) -> None:
         ready = json.loads(await self._answer(READY, _PATIENCE_SECONDS))
@@ -144,6 +160,19 @@ class Box:
         self._channel.send(SERVERS)
         return int(await self._answer(SERVERS, _PATIENCE_SECONDS))
 
+    async def is_busy(self) -> bool:
+        """Whether any process lives besides the running command."""
+        self._channel.send(BUSY)
+        return bool(int(await self._answer(BUSY, _PATIENCE_SECONDS)))
+
+    async def observe(self, method: str, **arguments: object) -> Any:
+        """Calls a method of `observer.Observer` in the sandbox."""
+        if self._observed is None:
+            self._observed = bytearray()
+            self._channel.send(OBSERVE, _observer_source())
+        self._channel.send(OBSERVE, json.dumps([method, arguments]).encode())
+        return json.loads(await self._answer(OBSERVE, _PATIENCE_SECONDS))
+
     def terminate(self) -> None:
         """Asks the running command to end, with SIGTERM."""
         self._channel.send(TERMINATE)
@@ -171,8 +200,18 @@ class Box:
             self._on_stdout(data)
         elif kind in (STDOUT, STDERR):
             self._output = (self._output + data)[-_KEPT_OUTPUT:]
+        elif kind == OBSERVE and self._observed is not None:
+            self._observed += data
+            if not data:
+                self._awaited[kind].popleft().set_result(bytes(self._observed))
+                self._observed.clear()
         elif self._awaited[kind]:
             self._awaited[kind].popleft().set_result(data)
+
+
+@cache
+def _observer_source() -> bytes:
+    return Path(__file__).with_name("observer.py").read_bytes()
 
 
 class _Input(asyncio.Protocol):

@@ -13,6 +13,7 @@ import docker
 from evalgate.digests import digest
 from evalgate.errors import UserError
 from evalgate.sandbox import volumes
+from evalgate.sandbox.archive import stream_folder
 from evalgate.sandbox.base import GUEST, Sandbox, SandboxUnavailable, boxed
 from evalgate.sandbox.box import Box, Layout, SandboxFailed
 from evalgate.sandbox.capacity import Capacity, engine_capacity
@@ -20,15 +21,16 @@ from evalgate.sandbox.channel import Pipe
 from evalgate.sandbox.claude import LinuxClaude
 from evalgate.sandbox.engine import ENGINE_ERRORS, Engine, reason
 from evalgate.sandbox.image import Image
+from evalgate.sandbox.plugin_copy import PluginCopy, split_plugin
 from evalgate.tasks import cancel_and_wait, in_thread, together
 from evalgate.text import one_line
 
 T = TypeVar("T")
 
 LABEL = "evalgate.owner"
-_SHARED: tuple[Path | str, ...] = ("claude", "etc")
 _USER = "1000:1000"
 _ROOT = PurePosixPath("/sandbox")
+_PLUGINS, _ETC = PurePosixPath("/plugins"), PurePosixPath("/etc")
 _LEAST_MEMORY, _MOST_MEMORY = 1 << 30, 4 << 30
 _MOST_PROCESSES = 1024
 _NEEDS = "It needs glibc, bash, git, tar and python3."
@@ -52,8 +54,9 @@ class ContainerSandbox(Sandbox):
         self._image = image
         self._memory = min(_MOST_MEMORY, max(_LEAST_MEMORY, engine.memory // 3))
         self._guest = GUEST.read_text()
-        # The container that holds each plugin's volume, and those of Claude Code and /etc.
-        self._holders: dict[Path | str, asyncio.Task[_Holder]] = {}
+        self._copies: dict[Path, asyncio.Future[PluginCopy]] = {}
+        # The containers that hold volumes, by where runs find each one and what is in it.
+        self._holders: dict[tuple[PurePosixPath, Path | None], asyncio.Task[_Holder]] = {}
         self._holding = AsyncExitStack()
         self._building: asyncio.Future[None] | None = None
         self._calls: set[asyncio.Future[Any]] = set()
@@ -61,7 +64,7 @@ class ContainerSandbox(Sandbox):
 
     async def prepare(self, *, shell: bool) -> None:
         try:
-            await together(map(self._holder, _SHARED))
+            await self._all_holders([])
             async with self.open("probe") as box:
                 tools = await box.run(["bash", "-c", "git --version && tar --version"], cwd=_ROOT)
                 claude = await box.run([str(volumes.CLAUDE), "--version"], cwd=_ROOT)
@@ -105,15 +108,17 @@ class ContainerSandbox(Sandbox):
     @asynccontextmanager
     async def _launch(self, name: str, plugins: Sequence[Path]) -> AsyncIterator[tuple[Layout, Pipe]]:
         try:
-            holders = await together(map(self._holder, [*_SHARED, *plugins]))
+            holders = await self._all_holders(plugins)
         except UserError as error:
             # A run would be scored 0 for that, though an image or a download is no part of the plugin.
             raise SandboxFailed(str(error)) from error
+        copies = await together(map(self._copy, plugins))
+        folders = {_ROOT, "/tmp", _PLUGINS, *(folder for copy in copies for folder in copy.writable_folders)}
         writable = f"exec,nosuid,nodev,mode=1777,size={2 * self._memory}"
         host = {
             # Memory is all that a run can write to, so its limit holds for files too. It is met before their own,
             # because the kernel counts a kill for memory, and keeps no record of a write that it refused.
-            "tmpfs": {str(_ROOT): writable, "/tmp": writable},
+            "tmpfs": dict.fromkeys(map(str, folders), writable),
             "mem_limit": self._memory,
             "memswap_limit": self._memory,
             "oom_score_adj": 1000,
@@ -124,25 +129,44 @@ class ContainerSandbox(Sandbox):
         self._open_runs += 1
         try:
             async with self._container(self._image.tag, host, user=_USER) as (_, pipe):
-                yield Layout(_ROOT, volumes.CLAUDE, tuple(map(_plugin_path, plugins))), pipe
+                yield Layout(_ROOT, volumes.CLAUDE, tuple(copy.path for copy in copies)), pipe
         finally:
             self._open_runs -= 1
 
-    async def _holder(self, held: Path | str) -> str:
+    async def _add_plugins(self, box: Box, plugins: Sequence[Path]) -> None:
+        for copy in await together(map(self._copy, plugins)):
+            if copy.own:
+                await box.unpack(copy.own, _PLUGINS)
+
+    async def _copy(self, plugin: Path) -> PluginCopy:
+        if plugin not in self._copies:
+            self._copies[plugin] = in_thread(partial(split_plugin, plugin, _PLUGINS))
+        return await asyncio.shield(self._copies[plugin])
+
+    async def _all_holders(self, plugins: Sequence[Path]) -> list[str]:
+        copies = await together(map(self._copy, plugins))
+        holders = [self._holder(volumes.CLAUDE, None, self._hold_claude), self._holder(_ETC, None, self._hold_etc)]
+        for plugin, copy in zip(plugins, copies, strict=True):
+            if copy.shared:
+                holders.append(self._holder(copy.path, plugin, partial(self._hold_plugin, plugin, copy)))
+        return await together(holders)
+
+    async def _holder(self, path: PurePosixPath, source: Path | None, hold: Callable[[], Awaitable["_Holder"]]) -> str:
         """Uploads on first use, and again if that failed or its holder has gone, as when the engine restarts."""
-        task = self._holders.get(held)
+        task = self._holders.get((path, source))
         if task is None or (task.done() and (task.exception() or task.result().has_ended)):
-            task = self._holders[held] = asyncio.create_task(self._new_holder(held))
+            task = self._holders[path, source] = asyncio.create_task(self._once_built(hold))
         return (await asyncio.shield(task)).container
 
-    async def _new_holder(self, held: Path | str) -> "_Holder":
+    async def _once_built(self, hold: Callable[[], Awaitable["_Holder"]]) -> "_Holder":
         if self._building is None or self._building.done():
             self._building = in_thread(self._image.build_if_missing)
         with _engine_failures():
             await asyncio.shield(self._building)
-        if held == "etc":
-            return await self._hold(self._image.tag, volumes.write_hosts, {}, volumes=["/etc"])
-        return await (self._hold_plugin(held) if isinstance(held, Path) else self._hold_claude())
+        return await hold()
+
+    async def _hold_etc(self) -> "_Holder":
+        return await self._hold(self._image.tag, volumes.write_hosts, {}, volumes=[str(_ETC)])
 
     async def _hold_claude(self) -> "_Holder":
         claude, image = self._claude, self._image
@@ -155,11 +179,12 @@ class ContainerSandbox(Sandbox):
         executable = partial(claude.path, image.architecture, self._scratch)
         return await self._hold(image.base, lambda box: volumes.upload_claude(box, executable), {"mounts": [mount]})
 
-    async def _hold_plugin(self, plugin: Path) -> "_Holder":
-        path = _plugin_path(plugin)
-        return await self._hold(
-            self._image.base, lambda box: volumes.upload_plugin(box, plugin, path), {}, volumes=[str(path)]
-        )
+    async def _hold_plugin(self, plugin: Path, copy: PluginCopy) -> "_Holder":
+        async def upload(box: Box) -> None:
+            for name in copy.shared:
+                await box.unpack(stream_folder(plugin / name), copy.path / name)
+
+        return await self._hold(self._image.base, upload, {}, volumes=[str(copy.path / name) for name in copy.shared])
 
     async def _hold(
         self, image: str, fill: Callable[[Box], Awaitable[None]], host: Mapping[str, Any], **config: Any
@@ -255,7 +280,3 @@ def _engine_failures() -> Iterator[None]:
         yield
     except ENGINE_ERRORS as error:
         raise SandboxFailed(f"The engine could not start a container: {reason(error)}.") from error
-
-
-def _plugin_path(plugin: Path) -> PurePosixPath:
-    return PurePosixPath("/plugins", plugin.name)

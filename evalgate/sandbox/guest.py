@@ -28,8 +28,10 @@ if TYPE_CHECKING:
 
 # A frame is its kind, its stream's number and its length, followed by that many bytes.
 FRAME = struct.Struct("!cII")
-# From evalgate. The guest answers USAGE and SERVERS with a frame of the same kind.
-RUN, KILL, TERMINATE, USAGE, SERVERS = b"R", b"K", b"T", b"U", b"S"
+# From evalgate. The guest answers USAGE, SERVERS and BUSY with a frame of the same kind.
+RUN, KILL, TERMINATE, USAGE, SERVERS, BUSY = b"R", b"K", b"T", b"U", b"S", b"B"
+# A request to observer.py. Its answer comes in frames of the same kind, of which the last is empty.
+OBSERVE = b"O"
 # From the guest. OPEN names the port that a client has connected to.
 READY, STDOUT, STDERR, EXIT, OPEN = b"r", b"o", b"e", b"x", b"n"
 # Both ways, for a stream: a connection, or a command's input. Empty DATA ends one direction, and CLOSE ends both.
@@ -133,11 +135,20 @@ def count_servers(command: int | None) -> int:
     return sum(parent not in servers for parent in servers.values())
 
 
+def count_others(command: int | None) -> int:
+    """Living processes besides the running command."""
+    return sum(p.pid != command and p.state != b"Z" and not is_shell_proxy(p.pid) for p in descendants())
+
+
+def is_shell_proxy(pid: int) -> bool:
+    """Claude Code's shell sandbox starts socat for its own proxy."""
+    return read_file(f"/proc/{pid}/comm") == b"socat\n"
+
+
 def listens(pid: int) -> bool:
     rows = [row.split() for name in ("tcp", "tcp6") for row in read_file(f"/proc/{pid}/net/{name}").splitlines()]
     listening = {b"socket:[%s]" % row[9] for row in rows if row[3] == _LISTEN}
-    # Claude Code's shell sandbox starts socat for its own proxy.
-    if read_file(f"/proc/{pid}/comm") != b"socat\n":
+    if not is_shell_proxy(pid):
         for number in list_proc(f"{pid}/fd"):
             with suppress(OSError):
                 if os.readlink(f"/proc/{pid}/fd/{number}".encode()) in listening:  # noqa: PTH115
@@ -155,10 +166,11 @@ class Stream:
 
 
 class Guest:
-    """Reads frames on one thread, runs commands on another, and has two more for each connection."""
+    """Has one thread for frames, one for commands, one for the observer, and two for each connection."""
 
     def __init__(self) -> None:
         self.commands: queue.SimpleQueue[tuple[int, dict[str, Any]]] = queue.SimpleQueue()
+        self.observations: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self.streams: dict[int, Stream] = {}
         self.running: int | None = None
         self.sending = threading.Lock()
@@ -192,11 +204,30 @@ class Guest:
             self.send(USAGE, json.dumps(usage()).encode())
         elif kind == SERVERS:
             self.send(SERVERS, b"%d" % count_servers(self.running))
+        elif kind == BUSY:
+            self.send(BUSY, b"%d" % count_others(self.running))
+        elif kind == OBSERVE:
+            self.observations.put(data)
         elif stream := self.streams.get(number):
             if kind == ACK:
                 stream.window.release()
             else:
                 stream.incoming.put(data if kind == DATA else None)
+
+    def observe(self) -> None:
+        """The first request is the observer's source, so that a sandbox which needs none does not load it."""
+        try:
+            module: dict[str, Any] = {}
+            exec(self.observations.get(), module)
+            observer = module["Observer"]()
+            while True:
+                method, arguments = json.loads(self.observations.get())
+                answer = json.dumps(getattr(observer, method)(**arguments)).encode()
+                for start in range(0, len(answer) + CHUNK, CHUNK):
+                    self.send(OBSERVE, answer[start : start + CHUNK])
+        finally:
+            self.kill_all()
+            os._exit(1)
 
     def open_port(self, name: str) -> int:
         listener = socket.create_server(("127.0.0.1", 0))
@@ -315,6 +346,7 @@ def main() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     guest = Guest()
     spawn(guest.listen)
+    spawn(guest.observe)
     try:
         ports = {name: guest.open_port(name) for name in PORTS}
         guest.send(READY, json.dumps({"ports": ports, "oom_kills": oom_kills()}).encode())

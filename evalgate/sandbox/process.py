@@ -2,21 +2,23 @@
 
 import asyncio
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from evalgate.digests import digest
 from evalgate.sandbox.base import GUEST, Sandbox, SandboxUnavailable
 from evalgate.sandbox.box import Layout
 from evalgate.sandbox.capacity import Capacity, own_capacity
 from evalgate.sandbox.channel import Pipe
-from evalgate.sandbox.scratch import scratch_folder
+from evalgate.sandbox.scratch import scratch_bases, scratch_folder
 from evalgate.tasks import in_thread
 from evalgate.text import one_line
 
@@ -24,6 +26,9 @@ _INHERITED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "SSL_CERT_FILE", "SSL_
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _BUBBLEWRAP = "bwrap --unshare-pid --ro-bind / / --dev /dev --proc /proc"
 _BESIDE_PROGRAMS = ("lib", "libexec", "versions", "pyvenv.cfg")
+_LIBRARIES = ("lib/python*/*-packages", "lib/node_modules")
+_SYSTEM_FOLDERS = ("/usr/", "/bin/", "/sbin/", "/lib", "/dev/", "/proc/")
+_ABSOLUTE_PATH = re.compile(r"(?<![\w./}~)*<-])/\w[\w./@+-]*")
 
 
 class ProcessSandbox(Sandbox):
@@ -56,6 +61,12 @@ class ProcessSandbox(Sandbox):
 
     async def close(self, *, hurry: bool) -> None:
         """Each run has cleaned up after itself."""
+
+    @cached_property
+    def programs(self) -> str:
+        folders = [Path(entry) for entry in self._environment["PATH"].split(os.pathsep) if entry.startswith("/")]
+        folders += [path for folder in folders for pattern in _LIBRARIES for path in folder.parent.glob(pattern)]
+        return digest(self._environment, [sorted(_sizes_and_times(folder)) for folder in dict.fromkeys(folders)])
 
     def confined(self, argv: list[str], layout: Layout, *, online: bool) -> list[str]:
         if self._shell_fault:
@@ -124,6 +135,21 @@ class ProcessSandbox(Sandbox):
                     writer.transport.abort()
                     with suppress(TimeoutError):
                         await asyncio.wait_for(guest.wait(), 1)
+
+
+def names_a_path_outside(text: str) -> bool:
+    """Whether it spells out a path of this machine, other than a run's own or one that `programs` covers."""
+    covered = (*map(str, scratch_bases()), *_SYSTEM_FOLDERS)
+    paths = {path for path in _ABSOLUTE_PATH.findall(text) if not path.startswith(covered)}
+    # A file that is missing today may be there tomorrow.
+    return any(os.path.lexists("/" + path.split("/")[1]) for path in paths)
+
+
+def _sizes_and_times(folder: Path) -> Iterator[tuple[str, int, int]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in (entry for entry in entries if entry.name != "__pycache__"):
+            with suppress(OSError):
+                yield entry.name, entry.stat().st_size, entry.stat().st_mtime_ns
 
 
 def _copy(plugin: Path, into: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Brings Claude Code and plugins to the engine, each in a volume that all runs mount read-only.
+"""Brings Claude Code to the engine, in a volume that all runs mount read-only, as they do a plugin's large folders.
 
 Each volume has a holder: a container that fills it and then idles. While it runs, nobody can remove the volume. Like
 every sandbox it ends with its channel, and a plugin's volume goes with it, even after `kill -9`. Runs name the holder
@@ -13,7 +13,6 @@ from pathlib import Path, PurePosixPath
 from secrets import token_hex
 from typing import cast
 
-from evalgate.sandbox.archive import stream_folder
 from evalgate.sandbox.box import Box, SandboxFailed
 from evalgate.sandbox.engine import ENGINE_ERRORS, Engine
 from evalgate.tasks import in_thread
@@ -49,10 +48,6 @@ async def upload_claude(holder: Box, executable: Callable[[], Path]) -> None:
         finished = await run(["sh", "-c", 'cat >"$1" || ! rm "$1"', "sh", name], stdin=cast(bytes, content))
     if finished.code or (finished := await run(["sh", "-c", _PUBLISH, "sh", name])).code:
         raise SandboxFailed(f"The engine could not store Claude Code: {one_line(finished.output)}.")
-
-
-async def upload_plugin(holder: Box, plugin: Path, into: PurePosixPath) -> None:
-    await holder.unpack(stream_folder(plugin), into)
 
 
 async def write_hosts(holder: Box) -> None:

@@ -44,7 +44,7 @@ def test_only_what_sees_an_edit_is_paid_for(evalgate, api, sandbox):
 
     evalgate.write(skill("tidy", "Edited."))
     edited = evalgate.run(*flags)
-    assert sources(edited) == ["replayed", "reused", "continued", "reused"]
+    assert sources(edited) == ["reused", "reused", "continued", "reused"]
     assert [run["score"] for run in edited.runs] == [1, 1, 1, 0.5]
     assert [(request.turn, request.status) for request in api.requests if request.is_agent] == [(1, 200)]
     assert edited.document["costUsd"] == pytest.approx(api.bill)
@@ -139,13 +139,14 @@ def test_commits_that_have_aged_never_reach_a_live_turn(evalgate, api):
         {"evals/one/setup.sh": "git init -q; git commit -q --allow-empty -m start"},
         hook('echo "recent: $(git rev-list --count --si""nce=1.hour HEAD)"'),
     )
-    assert [sources(evalgate.run("--scaffold")) for _ in range(2)] == [["live"], ["replayed"]]
+    assert [sources(evalgate.run("--scaffold")) for _ in range(2)] == [["live"], ["reused"]]
     edit_recordings(evalgate, "time", lambda time: time - 2 * 3600)
+    evalgate.write(skill("other", "Other."))
     assert sources(evalgate.run("--scaffold")) == ["live"]
     assert ["recent: 1" in request.text for request in api.requests] == [True, True]
 
 
-def test_an_edit_that_a_scaffold_does_not_read_costs_the_baseline_nothing(evalgate, api, docker_engine):
+def test_an_edit_that_a_scaffold_does_not_read_costs_nothing(evalgate, api, docker_engine):
     script = 'cp "$(dirname "$0")/$(printf ..)/shared/x" .; git init -q; git add x; git commit -qm start'
     evalgate.write(
         case(context={"scaffold_script": "setup.sh"}, allowed_tools=["Bash"]),
@@ -156,7 +157,7 @@ def test_an_edit_that_a_scaffold_does_not_read_costs_the_baseline_nothing(evalga
     flags = ("--sandbox", "docker", "--ablation", "with-without")
     evalgate.run(*flags)
     evalgate.write({"README.md": "New.", "evals/shared/y": "For another case."})
-    assert sources(evalgate.run(*flags)) == ["continued", "reused"]
+    assert sources(evalgate.run(*flags)) == ["reused", "reused"]
     evalgate.write({"evals/shared/x": "second"})
     assert sources(evalgate.run(*flags)) == ["live", "live"]
     assert "second" in api.requests[-1].tool_results[0]
@@ -262,7 +263,7 @@ def test_no_input_changes_without_the_run_being_executed_again(evalgate, api):
         ("ANTHROPIC_CUSTOM_HEADERS", "x-route: other"),
     ]:
         assert not is_reused(**{name: value}), name
-    edits = [case(max_turns=9, **settings), case(prompt="Other.", **settings), skill("tidy", "Edited.")]
+    edits = [case(max_turns=9, **settings), case(prompt="Other.", **settings)]
     edits += [{name: "b"} for name in ("evals/one/notes/n", "evals/mocks/s/t.md", "evals/mocks/s/fixtures/results/f")]
     for edit in edits:
         before = {name: (evalgate.plugin / name).read_text() for name in edit}

@@ -38,8 +38,8 @@ def differences(before, after):
 @pytest.mark.parametrize(
     ("start", "edit", "changed"),
     [
-        ({}, skill("tidy", "Be loud."), "with"),
-        ({}, hook("true"), "with"),
+        ({}, skill("tidy", "Be loud."), ""),
+        ({}, hook("true"), ""),
         ({}, case(prompt="Do more."), "with without fingerprint"),
         ({}, case(max_turns=3), "with without fingerprint"),
         ({}, case(timeout_seconds=30), "with without fingerprint"),
@@ -54,8 +54,8 @@ def differences(before, after):
         (NOTES, {"evals/one/notes/new.md": ""}, "with without fingerprint"),
         (NOTES, {"evals/one/unused.md": ""}, ""),
         (SCAFFOLD, {"evals/one/s.sh": "false"}, "with without fingerprint"),
-        (SCAFFOLD, {"evals/one/data.txt": ""}, "with without fingerprint"),
-        (SCAFFOLD, {"evals/shared.txt": ""}, "with without"),
+        (SCAFFOLD, {"evals/one/data.txt": ""}, "fingerprint"),
+        (SCAFFOLD, {"evals/shared.txt": ""}, ""),
         (FIXED_MOCK, {"evals/mocks/tracker/search.md": "Something."}, "with without fingerprint"),
         (AGENT_MOCK, {"evals/mocks/.replay/tracker/search-1.json": "{}"}, "with without fingerprint"),
     ],
@@ -124,13 +124,13 @@ def test_no_two_cases_arms_or_repeats_share_a_replay_scope(plugin):
     assert len({job.replay_scope for job in jobs}) == len({job.key for job in jobs}) == 8
 
 
-def test_a_variant_with_other_files_replays_its_origins_turns_under_a_key_of_its_own(plugin):
+def test_a_variant_with_other_files_shares_its_origins_recordings(plugin):
     planner, (one,) = planner_for(plugin)
     usual, file = Comparison.usual(one).candidate, plugin / "skills/tidy/SKILL.md"
     loud = usual.with_files("loud", {file: "Be loud."})
     variants = [usual, loud, loud.with_files("gone", {file: None})]
     jobs = [planner.job(RunRequest(one, variant)) for variant in variants]
-    assert (len({job.replay_scope for job in jobs}), len({job.key for job in jobs})) == (1, 3)
+    assert (len({job.replay_scope for job in jobs}), len({job.key for job in jobs})) == (1, 1)
     assert [variant.plugins[0].skills for variant in variants] == [("tidy",), ("tidy",), ()]
     assert "Be tidy." in file.read_text()
     with pytest.raises(ValueError, match="in none of the plugins"):
@@ -154,10 +154,10 @@ def test_project_files_and_a_drivers_fields_are_in_the_key(plugin):
         ({}, {}, True, True),
         ({}, {"allow_tools": ("Write",)}, True, True),
         (SERVER | FIXED_MOCK, {}, True, True),
-        ({}, {"allow_tools": ("Bash",)}, True, False),
+        ({}, {"allow_tools": ("Bash",)}, True, True),
         ({}, {"allow_tools": ("WebFetch",)}, True, False),
-        (hook("date"), {}, True, False),
-        (SCAFFOLD, {"scaffold": True}, True, False),
+        (hook("date"), {}, True, True),
+        (SCAFFOLD, {"scaffold": True}, True, True),
         ({}, {"allow_hosts": ("example.com",)}, False, False),
         ({}, {"allow_tools": ("WebFetch(domain:example.com)",)}, False, False),
         ({}, {"allow_tools": ("WebSearch",)}, False, False),
@@ -170,10 +170,10 @@ def test_a_job_is_hermetic_unless_it_can_see_outside(plugin, files, options, in_
     assert [job.hermetic for job in jobs] == [in_a_container, in_a_process]
 
 
-def test_a_hook_that_a_variant_adds_ends_its_being_hermetic(plugin):
+def test_a_hook_that_a_variant_adds_counts_as_code(plugin):
     planner, (one,) = planner_for(plugin, contained=False)
     hooked = Comparison.usual(one).candidate.with_files("hooked", {plugin / "hooks/hooks.json": "{}"})
-    assert not planner.job(RunRequest(one, hooked)).hermetic
+    assert planner.job(RunRequest(one, hooked)).runs_code
 
 
 @pytest.mark.parametrize("public", [False, True])

@@ -2,16 +2,15 @@
 
 import os
 from datetime import date
-from types import SimpleNamespace
 
 import pytest
 
-from evalgate.config import Settings
-from evalgate.plan.jobs import Planner, RunRequest
+from evalgate.plan.jobs import RunRequest
 from evalgate.plan.staging import SuiteFiles
 from evalgate.plan.variants import Variant
 from evalgate.recordings.runs import mentions_day
 from evalgate.secrets import Secrets, real_credentials_in
+from tests.plan.support import planner_for
 from tests.suite.support import Tree
 
 MONDAY, TUESDAY = date(2027, 3, 15), date(2027, 3, 16)
@@ -52,10 +51,8 @@ def tree(tmp_path):
 
 
 def plan_of(tree):
-    suite, settings = tree.load(), Settings()
-    sandbox = SimpleNamespace(identity="", contained=True)
-    planner = Planner(settings, SuiteFiles(suite, tree.root.parent, Secrets()), {}, "", sandbox)
-    return planner.job(RunRequest(suite.cases[0], Variant("without"))).plan
+    planner, (case,) = planner_for(tree.root)
+    return planner.job(RunRequest(case, Variant("without"))).plan
 
 
 @pytest.mark.parametrize(

@@ -80,11 +80,11 @@ def test_collected_files_cannot_lead_outside(sandbox):
 
 
 def test_a_container_has_no_privileges_and_limits_on_all_it_can_fill(docker_engine, tmp_path):
-    write_files(tmp_path, {"plugin/file": "original"})
+    write_files(tmp_path, {"plugin/node_modules/large": "x" * 5_000_000})
 
     async def scenario(box):
         mounts = (await shell(box, "cut -d' ' -f2,4 /proc/self/mounts")).output
-        assert "/plugins/plugin ro," in mounts and "/opt/evalgate ro," in mounts
+        assert "/plugins/plugin/node_modules ro," in mounts and "/opt/evalgate ro," in mounts
         assert "@" not in (await shell(box, "env | grep -i _proxy")).output
         status = (await shell(box, "cat /proc/self/status")).output
         assert "CapBnd:\t0000000000000000" in status

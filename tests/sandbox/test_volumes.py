@@ -20,6 +20,7 @@ from evalgate.sandbox.image import Image
 from tests.sandbox.support import new_sandbox, wait_until
 from tests.support import write_files
 
+LARGE_PLUGIN = {"plugin/lib/data/file": "content", "plugin/lib/data/large": "x" * 5_000_000}
 # Uploads a plugin, and stalls halfway through Claude Code's upload in another sandbox.
 STALLS = """
 import asyncio, os, sys, time
@@ -89,7 +90,7 @@ def test_several_may_upload_claude_code_at_once_and_later_ones_do_not(claude):
 
 
 def test_kill_9_in_an_upload_leaves_no_plugin_and_no_half_of_claude_code(claude, docker_engine, tmp_path):
-    write_files(tmp_path, {"plugin/file": "content"})
+    write_files(tmp_path, LARGE_PLUGIN)
     argv = [sys.executable, "-c", STALLS, claude, tmp_path / "plugin"]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, env=os.environ | {"TMPDIR": str(tmp_path)}) as process:
         try:
@@ -103,15 +104,15 @@ def test_kill_9_in_an_upload_leaves_no_plugin_and_no_half_of_claude_code(claude,
     assert "upload" not in asyncio.run(use(claude))
 
 
-def test_a_plugin_is_uploaded_once_and_again_only_if_the_engine_loses_it(docker_engine, tmp_path):
-    write_files(tmp_path, {"plugin/file": "content"})
+def test_a_large_folder_is_uploaded_once_and_again_only_if_the_engine_loses_it(docker_engine, tmp_path):
+    write_files(tmp_path, LARGE_PLUGIN)
 
     async def main():
         async with new_sandbox() as sandbox:
             owner = sandbox._scratch.name
 
             def read():
-                return output(sandbox, "cat /plugins/plugin/file", [tmp_path / "plugin"])
+                return output(sandbox, "cat /plugins/plugin/lib/data/file", [tmp_path / "plugin"])
 
             assert await asyncio.gather(read(), read()) == ["content"] * 2
             (volume,) = plugin_volumes(docker_engine, owner)

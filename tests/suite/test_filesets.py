@@ -7,7 +7,7 @@ import pytest
 
 from evalgate.errors import UserError
 from evalgate.formats import limits
-from evalgate.plan.filesets import fixture_files, fixture_rules, plugin_files, scaffold_files
+from evalgate.plan.listing import fixture_files, fixture_rules, plugin_files, scaffold_files
 from evalgate.plan.staging import SuiteFiles, withheld_file_warnings
 from evalgate.reports.registry import render
 from evalgate.results.storage import write_document
