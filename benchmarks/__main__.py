@@ -10,14 +10,14 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import busy, comparison, overhead
+from benchmarks import busy, comparison, month, overhead
 from benchmarks.programs import Failure, claude
 from benchmarks.suites import LARGE, LONG, REFERENCE
 from evalgate import __version__
 from evalgate.sandbox.claude import claude_version
 
 SUITES = {"reference": REFERENCE, "large": LARGE, "long": LONG}
-PARTS = (*SUITES, "busy", *overhead.PARTS)
+PARTS = (*month.PARTS, *SUITES, "busy", *overhead.PARTS)
 
 
 def main() -> int:
@@ -39,6 +39,9 @@ def main() -> int:
 def _run(parts: Sequence[str], sandboxes: Sequence[str], folder: Path) -> bool:
     """Prints each table as soon as it is whole, and says whether every target was met."""
     tables = []
+    if chosen := [part for part in parts if part in month.PARTS]:
+        tables += month.measure(chosen, folder / "field")
+        print(*tables, sep="\n", flush=True)
     for name in (part for part in parts if part in SUITES):
         tables.append(comparison.compare(SUITES[name], sandboxes, folder / name))
         print(tables[-1], flush=True)

@@ -12,6 +12,7 @@ from benchmarks.table import Table
 from evalgate.scripted import ScriptedApi
 
 SANDBOXES = ("docker", "process")
+HEADINGS = ("Program", "Situation", "Cost", "Time", "Cost ratio", "Time ratio", "Targets")
 
 
 @dataclass(frozen=True)
@@ -35,24 +36,28 @@ def situations(sandbox: str) -> list[Situation]:
 
 def compare(workload: Workload, sandboxes: Sequence[str], folder: Path) -> Table:
     if "docker" in sandboxes:
-        with ScriptedApi(REFERENCE.script) as api:
-            build_image(REFERENCE.write(folder / "warm-up"), api)
-    table = Table(workload.title, ("Program", "Situation", "Cost", "Time", "Cost ratio", "Time ratio", "Targets"))
+        warm_up(folder)
+    table = Table(workload.title, HEADINGS)
     with ScriptedApi(workload.script, first_token_seconds=1, tokens_per_second=70) as api:
         print(f"{workload.title}: claude plugin eval", file=sys.stderr)
         peer = run_peer(workload.write(folder / "peer"), api, *workload.flags)
-        table.add("`claude plugin eval -j 8`", "Any", *_figures(peer, peer), "")
+        table.add("`claude plugin eval -j 8`", "Any", *figures(peer, peer), "")
         for sandbox in sandboxes:
             for situation, ours in _outcomes(workload, sandbox, api, folder / sandbox):
                 if ours.scores != peer.scores:
                     raise Failure(f"{situation.name}, {sandbox}: the scores {ours.scores} are not {peer.scores}.")
-                cells = (f"evalgate, {sandbox}", situation.name, *_figures(ours, peer))
+                cells = (f"evalgate, {sandbox}", situation.name, *figures(ours, peer))
                 if workload.has_targets:
                     targets = f"{situation.most_cost}, {situation.most_time}"
                     table.add(*cells, targets, met=meets(situation, ours, peer))
                 else:
                     table.add(*cells, "none")
     return table
+
+
+def warm_up(folder: Path) -> None:
+    with ScriptedApi(REFERENCE.script) as api:
+        build_image(REFERENCE.write(folder / "warm-up"), api)
 
 
 def meets(situation: Situation, ours: Outcome, peer: Outcome) -> bool:
@@ -71,6 +76,6 @@ def _outcomes(workload: Workload, sandbox: str, api: ScriptedApi, folder: Path) 
         yield situation, outcome
 
 
-def _figures(outcome: Outcome, peer: Outcome) -> tuple[str, ...]:
+def figures(outcome: Outcome, peer: Outcome) -> tuple[str, ...]:
     ratios = (outcome.dollars / peer.dollars, outcome.seconds / peer.seconds)
     return (f"${outcome.dollars:.3f}", f"{outcome.seconds:.1f} s", *(f"{ratio:.3f}" for ratio in ratios))

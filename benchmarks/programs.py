@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,8 @@ EVALGATE = (sys.executable, "-m", "evalgate")
 _MODELS = ("--model", "claude-sonnet-5", "--judge-model", "claude-haiku-4-5")
 # The rest of the environment stays, since Docker may need it.
 _OWN_SETTINGS = ("ANTHROPIC_", "CLAUDE_", "EVAL_", "EVALGATE_")
+# Sets evalgate's own clock back, so that its recordings and its scaffolds' commits have aged by a later run.
+_IN_THE_PAST = "import runpy, time; now = time.time; time.time = lambda: now() - {}; runpy.run_module('evalgate', run_name='__main__')"
 
 Watcher = Callable[[subprocess.Popen[bytes]], object]
 
@@ -64,10 +67,31 @@ def run_peer(plugin: Path, api: ScriptedApi, *flags: str) -> Outcome:
 
 
 def run_evalgate(
-    plugin: Path, api: ScriptedApi, sandbox: str, recordings: Path, *flags: str, watch: Watcher = subprocess.Popen.wait
+    plugin: Path,
+    api: ScriptedApi,
+    sandbox: str,
+    recordings: Path,
+    *flags: str,
+    watch: Watcher = subprocess.Popen.wait,
+    seconds_ago: int = 0,
 ) -> Outcome:
-    command: list[str | Path] = [*EVALGATE, "run", plugin, "--sandbox", sandbox, "--cache-dir", recordings, *flags]
-    return _run_suite(command, clean_environment(), api, watch)
+    return _run_suite(_command(plugin, sandbox, recordings, flags, seconds_ago), clean_environment(), api, watch)
+
+
+def estimate(plugin: Path, api: ScriptedApi, recordings: Path, *flags: str, seconds_ago: int = 0) -> float:
+    """The dollars that --dry-run predicts, in containers."""
+    command = _command(plugin, "docker", recordings, [*flags, *_MODELS, "--dry-run"], seconds_ago)
+    printed = subprocess.check_output(command, env=clean_environment() | _provider(api), text=True)
+    return float(re.findall(r"About \$(\d+\.\d+)", printed)[0])
+
+
+def _command(plugin: Path, sandbox: str, recordings: Path, flags: Sequence[str], seconds_ago: int) -> list[str | Path]:
+    program = (sys.executable, "-c", _IN_THE_PAST.format(seconds_ago)) if seconds_ago else EVALGATE
+    return [*program, "run", plugin, "--sandbox", sandbox, "--cache-dir", recordings, *flags]
+
+
+def _provider(api: ScriptedApi) -> dict[str, str]:
+    return {"ANTHROPIC_API_KEY": "scripted-model-key", "ANTHROPIC_BASE_URL": api.url}
 
 
 def build_image(plugin: Path, api: ScriptedApi) -> None:
@@ -80,9 +104,9 @@ def _run_suite(
     command: list[str | Path], environment: dict[str, str], api: ScriptedApi, watch: Watcher = subprocess.Popen.wait
 ) -> Outcome:
     api.reset()
-    provider = {"ANTHROPIC_API_KEY": "scripted-model-key", "ANTHROPIC_BASE_URL": api.url}
+    environment = environment | _provider(api)
     with tempfile.TemporaryDirectory() as results:
-        seconds = timed([*command, *_MODELS, "--trust-plugin", "--output-dir", results], environment | provider, watch)
+        seconds = timed([*command, *_MODELS, "--trust-plugin", "--output-dir", results], environment, watch)
         cases = json.loads(Path(results, "aggregate-result.json").read_bytes())["cases"]
     scores = {case["name"]: (case["aggregates"]["score"], case["aggregates"]["scoreWithout"]) for case in cases}
     return Outcome(seconds, api.bill, scores)

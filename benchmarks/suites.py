@@ -36,8 +36,7 @@ class Workload:
 
     def script(self, request: Request) -> Reply:
         if not request.is_agent:
-            passed = HOUSE_RULE in request.text
-            return verdict(request, passed, _REASON.format("is clear" if passed else "is silent"))
+            return judge(request)
         wanted = "bench:" + re.findall(r"topic-\d+", request.prompt)[0]
         if request.turn == 0 and wanted in offered_skills(request):
             return Reply(ToolUse("Skill", {"skill": wanted}))
@@ -91,6 +90,11 @@ class Workload:
 REFERENCE = Workload("Reference suite", has_targets=True)
 LARGE = Workload("A 200 MB plugin", has_targets=True, is_large=True)
 LONG = Workload("Long runs", notes=13)
+
+
+def judge(request: Request) -> Reply:
+    passed = HOUSE_RULE in request.text
+    return verdict(request, passed, _REASON.format("is clear" if passed else "is silent"))
 
 
 def _write_dependencies(folder: Path) -> None:

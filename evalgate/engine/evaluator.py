@@ -159,6 +159,18 @@ class Evaluator:
         return self._services.sandbox
 
     @property
+    def store(self) -> Store:
+        return self._services.store
+
+    @property
+    def samples(self) -> Samples:
+        return self._services.samples
+
+    @property
+    def extends_recordings(self) -> bool:
+        return self._settings.cache == "extend"
+
+    @property
     def concurrency(self) -> int:
         return runs_within_file_limit(self._settings.concurrency or self._services.machine.default_concurrency)
 
@@ -181,7 +193,9 @@ class Evaluator:
     def estimate(self, jobs: Sequence[Job], base: ResultDocument | None) -> str:
         """A table of what running the jobs would cost."""
         store, judge_model = self._services.store, self._settings.judge_model
-        return Estimator(store, self._services.reuse, self._prices, judge_model, self.budget.cap, base).report(jobs)
+        return Estimator(store, self._services.reuse, self._prices, judge_model, self.budget.cap, base).report(
+            jobs, extends=self.extends_recordings
+        )
 
     async def run(self, jobs: Sequence[Job], folder: Path, *, keep_workspaces: bool = False) -> None:
         """Gives each job its `run`, also if the evaluator is stopped. Traces go into the folder.

@@ -16,7 +16,7 @@ from evalgate.engine.services import Services
 from evalgate.errors import UserError
 from evalgate.formats.trace import Trace
 from evalgate.plan.jobs import Job
-from evalgate.plan.reuse import Match, at_turn, changed_input, choose
+from evalgate.plan.reuse import FRESH_SAMPLE, Match, at_turn, changed_input, choose
 from evalgate.providers.faults import NotRecorded
 from evalgate.recordings.checkpoints import Checkpoint, Recording, load_course, save_course, save_recording
 from evalgate.recordings.runs import FinishedRun, is_of_another_day, load_run, save_run, today
@@ -60,7 +60,7 @@ class Obtainer:
         if self._services.settings.cache in ("off", "refresh"):
             return f"the cache is set to {self._services.settings.cache}"
         if last_run and last_run.recorded_at < self._job.not_before:
-            return "a fresh sample was due"
+            return FRESH_SAMPLE
         if last_run and (changed := changed_input(self._job, last_run.value["inputs"])):
             return changed
         if last_run and not last_run.value["reusable"]:
@@ -178,7 +178,6 @@ class Obtainer:
             checkpoints=checkpoints,
             names=[plugin.names_key for plugin in plugins],
             named=recorder.named_files() if recorder else [],
-            plugins=digest([plugin.digest for plugin in plugins]),
             scaffold=attempt.scaffold,
             stopped_by=repr(job.driver) if attempt.was_stopped_by_driver else None,
             turns=[(turn.recorded_at, turn.model or "", asdict(turn.usage)) for turn in played],

@@ -11,11 +11,12 @@ from itertools import groupby
 from evalgate.formats.messages import Json, Usage
 from evalgate.gateway.prices import Prices
 from evalgate.plan.jobs import Job
-from evalgate.plan.reuse import STILL_NEW_SECONDS, Match, Reuse, changed_input
+from evalgate.plan.reuse import FRESH_SAMPLE, STILL_NEW_SECONDS, Match, Reuse, changed_input
 from evalgate.recordings.store import Store
 from evalgate.results.document import ResultDocument, Run
 from evalgate.results.scores import mean
 from evalgate.text import count, one_line
+from evalgate.verdict.nights import BASELINE_SHARE
 
 # A short run of three turns on a warm prompt cache, and two votes on its reply.
 _USUAL_RUN = Usage(cache_read=55_000, cache_write_5m=5000, output=1000)
@@ -76,10 +77,12 @@ class Estimator:
         self._base = {case.dir: case for case in base.cases} if base else {}
         self._base_judge = base.suite.judge_model if base else None
 
-    def report(self, jobs: Sequence[Job]) -> str:
+    def report(self, jobs: Sequence[Job], *, extends: bool) -> str:
+        """`extends` is for --cache extend."""
         lines, everything = [f"{'RUNS':>5} {'REUSED':>7} {'COST':>8}  CASE"], []
         jobs = [job for job in jobs if not job.plan.skipped]
         matches = {job: self._reuse.best(job) for job in jobs}
+        matches |= _due_at_night(matches) if extends else {}
         cache = _PromptCache(matches)
         for plan, group in groupby(jobs, lambda job: job.plan):
             estimates = [self._estimate(job, matches[job], cache) for job in group]
@@ -193,6 +196,14 @@ class _PromptCache:
             turns[0] = model, replace(usage, cache_read=read, cache_write_5m=max(0, written))
             self._warm.add(key)
         return turns
+
+
+def _due_at_night(matches: Mapping[Job, Match | None]) -> dict[Job, Match]:
+    """As many runs of each arm as a night takes afresh, unless one is a surprise."""
+    firsts = [(job, match) for job, match in matches.items() if job.repeat == 0 and match and match.is_whole]
+    baselines = [(job, match) for job, match in firsts if not job.plugins]
+    due = [*((job, match) for job, match in firsts if job.plugins), *baselines[: len(baselines) // BASELINE_SHARE]]
+    return {job: match.cut(0, FRESH_SAMPLE) for job, match in due}
 
 
 def _recorded(fields: Json) -> Measurement:

@@ -82,8 +82,6 @@ class Job:
     may_record: bool
     # Recordings that were live before this time are not used.
     not_before: float = 0
-    # The one recorded run that it stands for, where it is not to choose.
-    recorded_run: str | None = None
     run: Run | None = None
     # What its driver kept of the run's first request.
     observed: dict[str, Any] | None = None

@@ -57,6 +57,7 @@ class PluginFiles:
 
     def __init__(self, plugin: Plugin, files: FileSet) -> None:
         self.files = files
+        # Digests are kept, so this fixes them before the plugin is copied and its author edits it again.
         self.digest = files.digest
         self._known: dict[tuple[str, Aspect], str] = {}
         self._headers = {MANIFEST: _without_version(self._content(MANIFEST))}

@@ -13,6 +13,7 @@ from evalgate.recordings.store import Store
 
 # Commits get this old during an ordinary suite too, since all of its runs get the time of its start.
 STILL_NEW_SECONDS = 10 * 60
+FRESH_SAMPLE = "a fresh sample was due"
 _VERBS = {"content": "read", "header": "read the header of", "names": "listed", "sizes": "listed", "size": "looked for"}
 
 
@@ -73,8 +74,7 @@ class Reuse:
 
     def matches(self, job: Job) -> list[Match]:
         found = load_recordings(self._store, job.key) if job.hermetic else []
-        recent = (one for one in found if one.checkpoints[0].replied_at >= job.not_before)
-        return [self._match(job, one) for one in recent if job.recorded_run in (None, one.run)]
+        return [self._match(job, one) for one in found if one.checkpoints[0].replied_at >= job.not_before]
 
     def best(self, job: Job) -> Match | None:
         return choose(self.matches(job))

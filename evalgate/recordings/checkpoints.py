@@ -65,8 +65,6 @@ class Recording:
     names: list[str]
     # Files that a command or script named and did not open. It may have asked for their size.
     named: list[Read]
-    # A digest of the plugins as they were.
-    plugins: str
     scaffold: ScaffoldReads | None
     # The driver that ended it early.
     stopped_by: str | None
