@@ -189,6 +189,14 @@ TABLES: dict[str, Callable[[int, int], Iterator[list[str]]]] = {
 }
 
 
+def print_table(rows: Iterator[list[str]]) -> None:
+    for index, row in enumerate(rows):
+        print(f"| {' | '.join(row)} |", flush=True)
+        if not index:
+            print("|---" * len(row) + "|")
+    print()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.noise", description=__doc__)
     parser.add_argument("--pushes", type=int, default=2000, help="Pushes per figure; 5 times that for one gated case.")
@@ -198,11 +206,7 @@ def main() -> None:
     if args.pushes < 1:
         parser.error("--pushes must be at least 1")
     for name in [args.only] if args.only else TABLES:
-        for index, row in enumerate(TABLES[name](args.pushes, args.seed)):
-            print(f"| {' | '.join(row)} |", flush=True)
-            if not index:
-                print("|---" * len(row) + "|")
-        print()
+        print_table(TABLES[name](args.pushes, args.seed))
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def _details(document: ResultDocument, base: BaseComparison) -> Iterator[str]:
         if names := [name for name, change in changes if change.status == status]:
             yield f"{listed(names)} {status}."
     if base.answer == "undecided":
-        yield f"The runs show no change, but cannot rule out one of {document.suite.margin:g}."
+        yield f"The runs neither show a change nor rule out one of {document.suite.margin:g}."
     if (before := base.summary_before) and (after := base.summary_after):
         uses = {
             "cost": (before.cost_usd, after.cost_usd),

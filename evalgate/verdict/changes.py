@@ -125,7 +125,7 @@ def compare_suite(document: ResultDocument) -> list[GateFailure]:
         comparison.change = comparison.change if change is None else change
     else:
         comparison.status = "within_noise" if any(change for _, change in compared) else "unchanged"
-    comparison.answer = "worse" if any(change.status == "regressed" for _, change in changes) else answer
+    comparison.answer = _with_single_cases(answer, cases, suite)
     _add_summaries(comparison, cases)
     if comparison.status != "regressed" or not suite.fail_on_regression:
         return []
@@ -164,20 +164,37 @@ def _suite_answer(cases: list[CaseResult], suite: SuiteInfo) -> tuple[Answer, fl
     if suite.against and not suite.against.only_missing and all(gates.is_paired(case, suite) for case in reached):
         return pairs.answer([found for case in reached if (found := pairs.differences(case))], suite.margin), None
     pasts = [gates.history_as_base(case, case.base) for case in reached]
-    sides = [
-        (past or (case.base.scores if case.base else []), graded_scores(case.arms.with_))
-        for case, past in zip(reached, pasts, strict=True)
-    ]
-    if any(pasts):
-        shift = flakes.shift(sides)
-    else:
-        z = noise.drop_z(sides)
-        shift = (z <= -noise.Z) - (z >= noise.Z)
-    if shift:
-        change = sum(mean(after) - mean(before) for before, after in sides) / len(cases)
-        return "better" if shift > 0 else "worse", change if any(pasts) else None
-    interval = noise.delta_interval([after for _, after in sides], [before for before, _ in sides])
+    befores = [past or (case.base.scores if case.base else []) for case, past in zip(reached, pasts, strict=True)]
+    scores = [gates.arm_scores(case)[0] for case in reached]
+    planned, every = [each.planned for each in scores], [each.all for each in scores]
+
+    def change(afters: list[list[float]]) -> float:
+        return (sum(map(mean, afters)) - sum(map(mean, befores))) / len(cases)
+
+    if not any(pasts):
+        if abs(z := noise.drop_z(zip(befores, planned, strict=True))) >= noise.Z:
+            return "worse" if z > 0 else "better", None
+    elif flakes.have_dropped(zip(befores, every, strict=True)):
+        return "worse", change(every)
+    # Confirmation runs follow only misses, so they would flatter a rise.
+    elif flakes.have_dropped(zip(planned, befores, strict=True)):
+        return "better", change(planned)
+    interval = noise.delta_interval(planned, befores)
     return "same" if -suite.margin < interval.low and interval.high < suite.margin else "undecided", None
+
+
+def _with_single_cases(of_mean: Answer, cases: list[CaseResult], suite: SuiteInfo) -> Answer:
+    """One case that regressed makes a change worse, whatever the others gain."""
+    statuses = [(case, case.verdict.change.status) for case in cases if case.verdict.change]
+    if any(status == "regressed" for _, status in statuses):
+        return "worse"
+    if of_mean in ("better", "worse"):
+        return of_mean
+    # Only the test of pairs allows for the number of cases.
+    if any(status == "improved" and gates.is_paired(case, suite) for case, status in statuses):
+        return "better"
+    moved = any(pairs.may_have_moved(found, suite.margin) for found in map(pairs.differences, cases) if found)
+    return "undecided" if moved else of_mean
 
 
 def _add_summaries(comparison: BaseComparison, cases: list[CaseResult]) -> None:

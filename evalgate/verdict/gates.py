@@ -75,8 +75,10 @@ def plan_comparison(document: ResultDocument) -> dict[str, int]:
     target = pairs.pairs_to_decide([found for _, found in reached.values()], suite.margin, suite.max_runs)
     wanted = {folder: target for folder, (_, found) in reached.items() if len(found) < target}
     for folder, (case, found) in reached.items():
-        # One case's fall can hide in the mean of many.
-        if _is_suspect(case, against_base(case)) and len(found) < (limit := _limit_for_a_fall(suite, suite.max_runs)):
+        # One case's change can hide in the mean of many.
+        is_open = _is_suspect(case, against_base(case)) or pairs.may_have_moved(found, suite.margin)
+        limit = _limit_for_a_fall(suite, suite.max_runs)
+        if is_open and len(found) < limit and not pairs.case_shift(found, suite):
             wanted[folder] = max(target, _next_round(len(found), suite.max_runs, limit))
     return wanted
 
@@ -104,8 +106,8 @@ def unmet_gates(
 ) -> list[UnmetGate]:
     """The gates that the case has failed or may yet fail.
 
-    A gate that the planned runs meet stays met. Any other is decided on all runs. Unless it is `forgiving`, a
-    known flake misses its threshold like any other case.
+    A gate that the planned runs meet stays met, unless the history says that the case has sunk. Any other is decided on
+    all runs. Without `forgiving`, a known flake misses its threshold like any other case.
     """
     with_plugin, without = arm_scores(case)
     if not with_plugin.planned:
@@ -206,8 +208,12 @@ def _may_look_closer(case: CaseResult, suite: SuiteInfo, runs: int) -> bool:
 
 def _threshold(case: CaseResult, suite: SuiteInfo, scores: ArmScores, *, forgiving: bool) -> UnmetGate | None:
     bar, limit, past = case.threshold, run_limit(case, suite), past_scores(case)
-    if reaches(mean(scores.planned), bar) or reaches(score := mean(scores.all), bar):
+    # A case whose history is well below the threshold has to show that it is mended, which a lucky start does not.
+    sunk = bool(past) and flakes.has_sunk(past, bar)
+    if reaches(mean(scores.planned), bar) and not sunk:
         return None
+    if reaches(score := mean(scores.all), bar):
+        return UnmetGate(None, undecided=True) if sunk and len(scores.all) < limit else None
     if past and reaches(mean(past), bar) and not reaches(bar, 1):
         failure = threshold_failure(score, bar, scores.over)
         if flakes.has_fallen(past, scores.all, suite):
@@ -262,9 +268,10 @@ def _regression(case: CaseResult, suite: SuiteInfo, base: CaseBase | None) -> Un
 def _is_suspect(case: CaseResult, base: CaseBase | None) -> bool:
     """Whether a drop from the history, or from the other version's runs, is worth further runs."""
     scores, _ = arm_scores(case)
-    if past := history_as_base(case, base):
+    past = history_as_base(case, base)
+    if past and scores.confirmed:
         return mean(scores.planned) < mean(past) and flakes.is_suspect(past, scores.all)
-    before = graded_scores(case.against_runs)
+    before = past or graded_scores(case.against_runs)
     return bool(before) and reaches(noise.drop_z([(before, scores.all)]), _SUSPECT_Z)
 
 

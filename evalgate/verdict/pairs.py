@@ -18,7 +18,10 @@ Differences = Sequence[float]
 # The stakes that decide: 2% for each of better and worse, and 5% for the same.
 _DIFFERENT, _SAME = 50, 20
 # Each case is one more chance of a false alarm, so one alone needs this much for every case of the suite.
-_PER_CASE = 10
+# A missed fall costs more than a missed rise, so it gets most of the room for error.
+_FALL_PER_CASE, _RISE_PER_CASE = 12, 40
+# In standard errors: a case that has moved this far is no part of an answer of "same".
+_MOVED_Z = 1.5
 # What pairs must show to blame the change for a fall that the history has shown.
 _CORROBORATING = 3
 # The bets on a difference: the shares of unequal pairs that it wins.
@@ -50,7 +53,13 @@ def differences(case: CaseResult) -> list[float]:
 
 def case_shift(case: Differences, suite: SuiteInfo) -> int:
     """-1 if one case of the suite got worse beyond chance, 1 if it got better, and else 0."""
-    return _shift(case, max(_DIFFERENT, _PER_CASE * (suite.cases_found or 1)))
+    per_case = _RISE_PER_CASE if sum(case) > 0 else _FALL_PER_CASE
+    return _shift(case, max(_DIFFERENT, per_case * (suite.cases_found or 1)))
+
+
+def may_have_moved(case: Differences, margin: float) -> bool:
+    """Whether one case looks to have changed by more than the margin, which the mean of many cases would hide."""
+    return abs(fmean(case)) > margin and abs(sum(case)) >= _MOVED_Z * math.hypot(*case)
 
 
 def corroborates_a_fall(case: Differences) -> bool:

@@ -10,7 +10,7 @@ from evalgate.config import Settings
 from evalgate.engine.against import OtherVersion
 from evalgate.engine.model_list import suites_by_model
 from evalgate.errors import UserError
-from evalgate.plan.filesets import plugin_files
+from evalgate.plan.listing import plugin_files
 from evalgate.plan.variants import Comparison
 from evalgate.reports.registry import render
 from evalgate.results.storage import read_document
@@ -56,13 +56,14 @@ def repository(evalgate, api):
 def test_a_worse_skill_is_found_and_runs_that_never_read_it_are_shared(repository):
     repository.write(skill("tidy", "Refuse."))
     before = git(repository.plugin, "status", "--porcelain")
-    result = repository.run("--against", "main", "--fail-on-regression", "--threshold", "0")
+    result = repository.run("--against", "main", "--fail-on-regression", "--threshold", "0", "--cache", "off")
     tidy, other = result.cases["tidy"], result.cases["other"]
     assert (result.code, result.document["base"]["answer"]) == (1, "worse"), result
     assert (tidy["verdict"]["change"]["status"], tidy["verdict"]["change"]["shared"]) == ("regressed", 0)
     assert (other["verdict"]["change"]["shared"], [run["costUsd"] for run in other["againstRuns"]]) == (1, [0])
     assert "Worse than `main`. `tidy` regressed. Per run: cost " in result.stdout
     assert git(repository.plugin, "status", "--porcelain") == before
+    assert not repository.cache.exists()
 
 
 def test_the_judge_tells_equal_scores_apart_and_the_cap_only_leaves_the_answer_open(repository, api):
