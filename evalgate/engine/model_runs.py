@@ -121,9 +121,12 @@ class ModelRuns:
             if job.repeat >= job.case.runs:
                 arms = result.confirmation_runs = result.confirmation_runs or Arms()
             if job.variant is comparison.candidate:
-                arms.with_.append(job.run)
+                runs = arms.with_
             else:
-                arms.without = [*(arms.without or ()), job.run]
+                runs = arms.without = arms.without or []
+            # A night's fresh run takes the place of a planned one.
+            place = job.repeat if job.repeat < job.case.runs else len(runs)
+            runs[place : place + 1] = [job.run]
 
     def take_back(self, jobs: Sequence[Job], reasons: Sequence[str] = _OUT_OF_REACH) -> None:
         """Removes a round's runs from each case in which one of them is unscored for such a reason."""

@@ -1,5 +1,6 @@
 """The batches of an evaluation: the planned runs, the other version's, and those that gates and answers still need."""
 
+import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TypeVar
 from evalgate.engine.against import OtherVersion
 from evalgate.engine.evaluator import Evaluator
 from evalgate.engine.events import Listener, Notice
+from evalgate.engine.extension import Extension
 from evalgate.engine.model_runs import ModelRuns
 from evalgate.plan.jobs import Job, RunRequest
 from evalgate.results.document import ProblemInfo
@@ -39,6 +41,8 @@ class Rounds:
         self._evaluator, self._models, self._history = evaluator, models, history
         self._listener, self._plan_quietly, self._run_batch = listener, plan_quietly, run_batch
         self._only_missing = False
+        self._began = time.time()
+        self._nights: dict[ModelRuns, Extension] = {}
 
     async def plan(self) -> list[Job]:
         jobs = await self._evaluator.plan(request for model in self._models for request in model.planned_requests())
@@ -59,15 +63,24 @@ class Rounds:
         await self._run_batch(jobs)
         for model in self._models:
             model.add(jobs)
-            attach_history(model.document, self._history)
+            attach_history(model.document, self._nights[model].history if self._nights else self._history)
 
     async def run_further(self) -> None:
+        if self._evaluator.extends_recordings:
+            self._nights = {each: Extension(self._evaluator, each, self._history, self._began) for each in self._models}
+        await self._run_rounds()
+        for night in self._nights.values():
+            night.keep_scores()
+
+    async def _run_rounds(self) -> None:
+        await self._take_fresh_runs()
         await self._catch_up()
         while not self._evaluator.stopped.done():
-            if requests := self._gather(ModelRuns.confirmation_requests):
+            if requests := self._gather(lambda model: self._nights.get(model, model).confirmation_requests()):
                 cases = count(len({request.case for request in requests}), "borderline case")
                 self._listener(Notice(f"Confirming {cases} with {count(len(requests), 'more run')}."))
                 await self._plan_and_run(requests)
+                await self._take_fresh_runs()
                 await self._catch_up()
             elif (requests := self._gather(ModelRuns.comparison_requests)) and self._can_afford(requests):
                 self._listener(Notice(f"The comparison is still open. Adding {count(len(requests), 'run')} a side."))
@@ -77,6 +90,12 @@ class Rounds:
                     model.take_back(jobs)
             else:
                 return
+
+    async def _take_fresh_runs(self) -> None:
+        nights, stopped = self._nights.values(), self._evaluator.stopped
+        while not stopped.done() and (requests := [request for night in nights for request in night.requests()]):
+            self._listener(Notice(f"Extending the recordings with {count(len(requests), 'fresh run')}."))
+            await self._plan_and_run(requests)
 
     def _can_afford(self, requests: Sequence[RunRequest]) -> bool:
         budget = self._evaluator.budget
