@@ -1,4 +1,4 @@
-"""A plugin and an agent like those in real use: references, scripts and a hook; a shell, commits, tests and a subagent."""
+"""A plugin and an agent like those in real use, with references, scripts, a hook, commits, tests and a subagent."""
 
 import json
 import random
@@ -6,19 +6,21 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.suites import HOUSE_RULE, SKILLS, judge, prose, write_files
+from benchmarks.suites import ADVICE_GRADER, HOUSE_RULE, SKILLS, judge, prose, write_files
 from evalgate.scripted import Reply, Request, Thinking, ToolUse
 from evalgate.scripted.script import loaded_skill, offered_skills
 
 FLAGS = ("--scaffold", "--allow-tools", "Bash", "Edit")
 _SKILL_TOKENS, _REFERENCE_TOKENS, _THINKING_TOKENS, _ANSWER_TOKENS = 1000, 1500, 90, 400
 _SURVEY = "Survey the modules of this repository."
+_HEADER = "---\nmax_turns: 20\nallowed_tools: [Read, Grep, Skill, Agent, Bash, Edit]\n---\n"
+_CASE = 'schema_version: "1.1"\ncontext:\n  scaffold_script: scaffold.sh\n'
 _GUARD = """#!/bin/sh
 if grep -q 'push --force'; then echo 'No force pushes.' >&2; exit 2; fi
 """
 _SCAFFOLD = """mkdir src
 for module in 0 1 2; do
-  for line in $(seq 110); do echo "LIMIT_$line = $line  # release {number}, module $module: checked by the team"; done \\
+  for line in $(seq 110); do echo "LIMIT_$line = $line  # release {number}, module $module: checked"; done \\
     > "src/module_$module.py"
 done
 echo 'RELEASE = "draft"' >> src/module_0.py
@@ -90,13 +92,13 @@ def write_plugin(plugin: Path) -> Path:
             f"skills/{name}/SKILL.md": f"{header}\n{HOUSE_RULE}\n\n{prose(_SKILL_TOKENS, chance)}\n",
             f"skills/{name}/references/guide.md": prose(_REFERENCE_TOKENS, chance).replace(" test ", " test\n"),
             f"skills/{name}/scripts/check.sh": 'echo "Checked at $(date +%T.%N)."\n',
-            f"evals/{name}/prompt.md": "---\nmax_turns: 20\nallowed_tools: [Read, Grep, Skill, Agent, Bash, Edit]\n---\n"
-            f"Prepare release {number} of {name}, commit it, and end with a summary.\n",
-            f"evals/{name}/case.yaml": f'schema_version: "1.1"\nname: {name}\ncontext:\n  scaffold_script: scaffold.sh\n',
+            f"evals/{name}/prompt.md": _HEADER
+            + f"Prepare release {number} of {name}, commit it, and end with a summary.\n",
+            f"evals/{name}/case.yaml": f"name: {name}\n{_CASE}",
             f"evals/{name}/scaffold.sh": _SCAFFOLD.format(number=number),
             f"evals/{name}/graders/fired.md": f"---\ntype: tool_used\ntool: Skill\ninput_match: {name}\n---\n",
             f"evals/{name}/graders/summary.md": "---\ntype: regex\npattern: Summary\n---\n",
-            f"evals/{name}/graders/advice.md": "---\ntype: llm\n---\nThe reply says what to do first when a release goes wrong.\n",
+            f"evals/{name}/graders/advice.md": ADVICE_GRADER,
         }
     write_files(plugin, files)
     return plugin

@@ -19,7 +19,10 @@ _MODELS = ("--model", "claude-sonnet-5", "--judge-model", "claude-haiku-4-5")
 # The rest of the environment stays, since Docker may need it.
 _OWN_SETTINGS = ("ANTHROPIC_", "CLAUDE_", "EVAL_", "EVALGATE_")
 # Sets evalgate's own clock back, so that its recordings and its scaffolds' commits have aged by a later run.
-_IN_THE_PAST = "import runpy, time; now = time.time; time.time = lambda: now() - {}; runpy.run_module('evalgate', run_name='__main__')"
+_IN_THE_PAST = """import runpy, time
+now = time.time
+time.time = lambda: now() - {}
+runpy.run_module("evalgate", run_name="__main__")"""
 
 Watcher = Callable[[subprocess.Popen[bytes]], object]
 

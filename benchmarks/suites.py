@@ -18,6 +18,7 @@ _DEPENDENCY_FILES = 5000
 _WORDS = ("build", "check", "client", "deploy", "error", "field", "limit", "order", "queue", "record", "review", "test")
 # Only an agent that has read the skill says this, and the judge looks for it.
 HOUSE_RULE = "Roll back first."
+ADVICE_GRADER = "---\ntype: llm\n---\nThe reply says what to do first when a release goes wrong."
 _REASON = "The reply {} on what to do first when a release goes wrong, which is what the rubric asks for."
 
 
@@ -74,7 +75,7 @@ class Workload:
             ),
             "graders/fired.md": f"---\ntype: tool_used\ntool: Skill\ninput_match: {skill}\n---",
             "graders/summary.md": "---\ntype: regex\npattern: Summary\n---",
-            "graders/advice.md": "---\ntype: llm\n---\nThe reply says what to do first when a release goes wrong.",
+            "graders/advice.md": ADVICE_GRADER,
         }
         if self.notes:
             files["case.yaml"] = f'schema_version: "1.1"\nname: {case.name}\ncontext:\n  scaffold_script: scaffold.sh'

@@ -1,4 +1,4 @@
-"""Carries out --cache extend: asks for a night's fresh runs, retires what has drifted, and keeps each night's scores."""
+"""Carries out --cache extend: asks for a night's fresh runs, retires what has drifted, and keeps the scores."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -18,7 +18,7 @@ from evalgate.formats.trace import Trace
 from evalgate.plan.jobs import Job
 from evalgate.plan.reuse import FRESH_SAMPLE, Match, at_turn, changed_input, choose
 from evalgate.providers.faults import NotRecorded
-from evalgate.recordings.checkpoints import Checkpoint, Recording, load_course, save_course, save_recording
+from evalgate.recordings.checkpoints import BilledTurn, Checkpoint, Recording, load_course, save_course, save_recording
 from evalgate.recordings.runs import FinishedRun, is_of_another_day, load_run, save_run, today
 from evalgate.recordings.store import Entry
 from evalgate.recordings.turns import NeedsLiveTurn, TurnCache
@@ -171,7 +171,7 @@ class Obtainer:
             return
         if attempt.scaffold and not files.for_scaffolds.is_unchanged(attempt.scaffolded.read):
             return
-        played, plugins = list(self._turns.played.values()), list(map(files.reads, job.plugins))
+        plugins = list(map(files.reads, job.plugins))
         checkpoints = recorder.checkpoints if recorder else [Checkpoint([], finished.recorded_at) for _ in range(2)]
         recording = Recording(
             run=digest("run", job.key, finished.facts.started_at, finished.facts.sample),
@@ -180,7 +180,10 @@ class Obtainer:
             named=recorder.named_files() if recorder else [],
             scaffold=attempt.scaffold,
             stopped_by=repr(job.driver) if attempt.was_stopped_by_driver else None,
-            turns=[(turn.recorded_at, turn.model or "", asdict(turn.usage)) for turn in played],
+            turns=[
+                BilledTurn(turn.recorded_at, turn.model or "", asdict(turn.usage), self._turns.prompt_shares[key])
+                for key, turn in self._turns.played.items()
+            ],
             recorded_at=finished.recorded_at,
             saved_at=time.time(),
         )

@@ -12,6 +12,7 @@ from evalgate.formats.messages import Json, Usage
 from evalgate.gateway.prices import Prices
 from evalgate.plan.jobs import Job
 from evalgate.plan.reuse import FRESH_SAMPLE, STILL_NEW_SECONDS, Match, Reuse, changed_input
+from evalgate.recordings.checkpoints import BilledTurn
 from evalgate.recordings.store import Store
 from evalgate.results.document import ResultDocument, Run
 from evalgate.results.scores import mean
@@ -83,7 +84,7 @@ class Estimator:
         jobs = [job for job in jobs if not job.plan.skipped]
         matches = {job: self._reuse.best(job) for job in jobs}
         matches |= _due_at_night(matches) if extends else {}
-        cache = _PromptCache(matches)
+        cache = _PromptCache()
         for plan, group in groupby(jobs, lambda job: job.plan):
             estimates = [self._estimate(job, matches[job], cache) for job in group]
             everything += estimates
@@ -125,7 +126,7 @@ class Estimator:
             judged = not judging or (last and last.value["judging"] == judging)
             return Estimate(reused=True, recorded=False, measured=True, cost=0 if judged else judge)
         if match and match.recording.turns:
-            agent = sum(self._prices.cost(usage, served or model) for served, usage in cache.turns_to_pay(job, match))
+            agent = sum(self._prices.cost(cache.billed(turn), turn.model or model) for turn in _turns_to_pay(match))
             return Estimate(reused=False, recorded=False, measured=True, cost=agent + judge, cause=match.cause)
         is_same = last and last.recorded_at >= job.not_before and _ran_on(earlier[0], model)
         cause = changed_input(job, last.value["inputs"]) if last else None
@@ -164,38 +165,29 @@ class Estimator:
 
 
 class _PromptCache:
-    """Prices recorded turns again for a provider whose cache is empty, as it is by the next push."""
+    """The provider's cache. It is empty by the next push, so recorded turns are billed otherwise than they were."""
 
-    def __init__(self, matches: Mapping[Job, Match | None]) -> None:
-        self._warm: set[object] = set()
-        self._now = time.time()
-        # The tokens of Claude Code's own prompt, which runs with the same tools share.
-        self._shared: dict[object, int] = {}
-        for job, match in matches.items():
-            for _, model, usage in match.recording.turns[:2] if match else ():
-                if tokens := usage["cache_read"]:
-                    key = model, job.plan.grants.tools
-                    self._shared[key] = min(self._shared.get(key, tokens), tokens)
+    def __init__(self) -> None:
+        self._held: set[str] = set()
 
-    def turns_to_pay(self, job: Job, match: Match) -> list[tuple[str, Usage]]:
-        """Each one's model and tokens."""
-        recording, last = match.recording, match.last_resumable(self._now)
-        commits = recording.scaffold and recording.scaffold.commit_time
-        if last is None or (commits and self._now - commits > STILL_NEW_SECONDS):
-            kept = 0
-        else:
-            times = [replied_at for replied_at, _, _ in recording.turns]
-            kept = times.index(recording.checkpoints[last].replied_at) + 1
-        turns = [(model, Usage(**usage)) for _, model, usage in recording.turns[kept:]]
-        if turns:
-            (model, usage), key = turns[0], (turns[0][0], job.plan.grants.tools)
-            read = (self._shared.get(key, 0) if kept else usage.cache_read or self._shared.get(key, 0)) * (
-                key in self._warm
-            )
-            written = usage.prompt - usage.input - usage.cache_write_1h - read
-            turns[0] = model, replace(usage, cache_read=read, cache_write_5m=max(0, written))
-            self._warm.add(key)
-        return turns
+    def billed(self, turn: BilledTurn) -> Usage:
+        usage = Usage(**turn.usage)
+        cached = usage.prompt - usage.input
+        read = round(
+            cached * max((share for start, share in turn.prompt_shares.items() if start in self._held), default=0)
+        )
+        self._held.update(turn.prompt_shares)
+        long_lived = cached - read if usage.cache_write_1h else 0
+        return replace(usage, cache_read=read, cache_write_5m=cached - read - long_lived, cache_write_1h=long_lived)
+
+
+def _turns_to_pay(match: Match) -> list[BilledTurn]:
+    recording, now = match.recording, time.time()
+    last, commits = match.last_resumable(now), recording.scaffold and recording.scaffold.commit_time
+    if last is None or (commits and now - commits > STILL_NEW_SECONDS):
+        return recording.turns
+    times = [turn.replied_at for turn in recording.turns]
+    return recording.turns[times.index(recording.checkpoints[last].replied_at) + 1 :]
 
 
 def _due_at_night(matches: Mapping[Job, Match | None]) -> dict[Job, Match]:

@@ -54,6 +54,16 @@ class ScaffoldReads:
     commit_time: int | None = None
 
 
+class BilledTurn(NamedTuple):
+    """What an estimate needs to know of a turn."""
+
+    replied_at: float
+    model: str
+    usage: dict[str, int]
+    # By a digest of each start of its prompt that the provider's cache might hold, how much of the prompt that is.
+    prompt_shares: dict[str, float]
+
+
 @dataclass
 class Recording:
     """What decides whether a recorded run still holds. A job has one for each set of plugin files that it ran on."""
@@ -68,8 +78,7 @@ class Recording:
     scaffold: ScaffoldReads | None
     # The driver that ended it early.
     stopped_by: str | None
-    # When each turn was live, its model and its tokens, for estimates.
-    turns: list[tuple[float, str, dict[str, int]]]
+    turns: list[BilledTurn]
     recorded_at: float
     saved_at: float
 
@@ -90,6 +99,7 @@ def _recording(fields: dict[str, Any]) -> Recording:
             part[name] = [Read(*read) for read in part[name]]
     fields["checkpoints"] = [Checkpoint(**checkpoint) for checkpoint in fields["checkpoints"]]
     fields["scaffold"] = fields["scaffold"] and ScaffoldReads(**fields["scaffold"])
+    fields["turns"] = [BilledTurn(*turn) for turn in fields["turns"]]
     return Recording(**fields)
 
 

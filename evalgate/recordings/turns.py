@@ -10,9 +10,11 @@ turns must reach the provider with the date, kernel and subagent details that th
 import hashlib
 import re
 import time
+from collections.abc import Container
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import orjson
@@ -55,6 +57,7 @@ class Conversation:
         self.prefixes: list[str] = []
         # Those of the prefixes that the provider is asked to cache.
         self.cached_prefixes: list[str] = []
+        self._sizes: list[int] = []
         # In one spelling, and without cache markers.
         self.plain_messages: list[Json] = []
         chain = hashlib.sha256(str(body.get("model")).encode())
@@ -64,6 +67,7 @@ class Conversation:
             text = orjson.dumps(plain, option=orjson.OPT_SORT_KEYS)
             chain.update(_volatile_pattern().sub(b"\0", text) if _may_vary(text) else text)
             self.prefixes.append(chain.hexdigest())
+            self._sizes.append(len(text))
             if marked:
                 self.cached_prefixes.append(self.prefixes[-1])
 
@@ -71,6 +75,12 @@ class Conversation:
     def day(self) -> str | None:
         """The date that Claude Code gives as today's."""
         return day_in(self.restore([])[1])
+
+    def shares(self, of: Container[str]) -> dict[str, float]:
+        """The part of the whole that the tools, the system prompt, the last of the prefixes `of`, and all of it are."""
+        earlier = [index for index, prefix in enumerate(self.prefixes) if prefix in of]
+        sizes = list(accumulate(self._sizes))
+        return {self.prefixes[index][:12]: round(sizes[index] / sizes[-1], 3) for index in (0, 1, *earlier[-1:], -1)}
 
     def starting_with(self, messages: list[Json], count: int) -> "Conversation":
         """With these messages in the place of its first `count`. Cache markers stay where they are."""
@@ -171,6 +181,8 @@ class TurnCache:
         """Turns that were live before `not_before` count as not recorded."""
         # Turns served to the current attempt, by request key.
         self.played: dict[str, Turn] = {}
+        # For each, the parts of its prompt that the provider's cache might hold, as in `Conversation.shares`.
+        self.prompt_shares: dict[str, dict[str, float]] = {}
         self.replay_only = False
         # Turns that were given another date than the present attempt's count as not recorded.
         self.todays_only = False
@@ -238,7 +250,7 @@ class TurnCache:
         return conversation.restore(next(earlier, []))
 
     def play(self, key: str, conversation: Conversation, turn: Turn) -> None:
-        self.played[key] = turn
+        self.played[key], self.prompt_shares[key] = turn, conversation.shares(self._sent)
         self._sent[conversation.prefixes[-1]] = turn.volatile_values
 
     def record(self, key: str, turn: Turn, written: str) -> None:
