@@ -81,7 +81,7 @@ def present(document: ResultDocument, folder: Path | None, settings: OutputSetti
     report = write_outputs(document, folder, settings, progress.warn)
     if settings.json == STDOUT:
         write_or_warn(lambda: sys.stdout.buffer.writelines(document_chunks(document)), progress.warn)
-    elif settings.json is None and (document.cases or not load_errors(document)):
+    elif settings.json is None and (document.cases or document.routing or not load_errors(document)):
         # One terminal or log needs each warning once. A table that is saved by itself keeps them all.
         shown = progress.problems_shown if _stdout_is_stderr() else []
         write_or_warn(lambda: print(render(without_warnings(document, shown), "table"), end=""), progress.warn)

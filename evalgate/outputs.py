@@ -25,7 +25,7 @@ def write_outputs(document: ResultDocument, folder: Path | None, settings: Outpu
     def write_to(path: Path | None, write: Callable[[ResultDocument, Path], None]) -> bool:
         return path is not None and write_or_warn(partial(write, document, path), warn)
 
-    folder = folder if document.cases or settings.output_dir else None
+    folder = folder if document.cases or document.routing or settings.output_dir else None
     report = settings.report or (folder and folder / REPORT_NAME)
     if document.signal and sum(document.aggregates.runs_by_source.values()) > _MOST_RUNS_IN_A_HURRY:
         warn("The HTML report was left out to stop quickly. `evalgate report` makes it from the result.")

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -19,13 +20,14 @@ from evalgate.config import Settings
 from evalgate.errors import UserError
 from evalgate.formats import yaml12
 from evalgate.graders.registry import Grader
-from evalgate.suite import layout
+from evalgate.results.storage import write_atomically
+from evalgate.suite import layout, routing
 from evalgate.suite.files import entries_of, real
 from evalgate.suite.loader import load_suite
 from evalgate.suite.model import Suite
 
 READ_ONLY_TOOLS = ("Read", "Glob", "Grep", "Skill")
-RESERVED_NAMES = layout.NEVER_CASES | {"mocks", "graders"}
+RESERVED_NAMES = layout.NEVER_CASES | {"mocks", "graders", routing.NAME}
 
 _SCAFFOLD = '#!/usr/bin/env bash\nset -eu\ncp -R "$(dirname "$0")/files/." .\n'
 
@@ -74,6 +76,14 @@ def move_case(folder: Path, destination: Path) -> Path:
     return Path(shutil.move(folder, destination))
 
 
+def rewrite(path: Path, text: str) -> None:
+    """Replaces one of the author's own files atomically. It keeps its permissions, and a link stays a link."""
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
+    write_atomically(path, [text.encode()])
+    if mode is not None:
+        path.chmod(mode)
+
+
 def load_alone(case: NewCase) -> Suite:
     """What the loader makes of the case, before it goes anywhere near the author's suite."""
     with tempfile.TemporaryDirectory() as folder:
@@ -91,7 +101,7 @@ def case_texts(case: NewCase) -> dict[str, str]:
         files[f"graders/{grader.name}.md"] = _markdown(keys, body)
     if case.inputs:
         context = {"scaffold_script": "scaffold.sh"}
-        files[layout.CASE_FILE] = _yaml({"schema_version": "1.1", "name": case.name, "context": context})
+        files[layout.CASE_FILE] = as_yaml({"schema_version": "1.1", "name": case.name, "context": context})
         files["scaffold.sh"] = _SCAFFOLD
     return files
 
@@ -110,7 +120,7 @@ def _build(case: NewCase, folder: Path) -> None:
 
 
 def _markdown(keys: Mapping[str, Any], body: str) -> str:
-    return f"---\n{_yaml(keys)}---\n" + (f"\n{body.strip()}\n" if body.strip() else "")
+    return f"---\n{as_yaml(keys)}---\n" + (f"\n{body.strip()}\n" if body.strip() else "")
 
 
 class _Dumper(yaml.SafeDumper):
@@ -127,7 +137,7 @@ _Dumper.add_representer(str, _Dumper.text)
 _Dumper.add_representer(list, _Dumper.items)
 
 
-def _yaml(keys: Mapping[str, Any]) -> str:
+def as_yaml(keys: Mapping[str, Any]) -> str:
     text = yaml.dump(dict(keys), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
     # `claude plugin eval` ends the frontmatter at three dashes, even inside a value.
     return text.replace("---", r"--\x2d")

@@ -1,4 +1,4 @@
-"""`init --from`: turns a file of evals into cases that check the same things, and names all that it leaves out."""
+"""`init --from`: turns a file of evals into cases and queries that check the same things, and names what it omits."""
 
 import os
 import re
@@ -25,6 +25,7 @@ from evalgate.authoring.owner import find_owner
 from evalgate.authoring.project import Project, Skill
 from evalgate.authoring.regex_dialect import escape
 from evalgate.authoring.repository import offer_set_up
+from evalgate.authoring.routing_file import NewQuery, RoutingFile
 from evalgate.config import Settings
 from evalgate.errors import UnusableFile, UserError
 from evalgate.graders.registry import Grader, ToolUsedGrader
@@ -55,16 +56,20 @@ def convert(file: Path, settings: Settings, *, skill_name: str | None, yes: bool
     )
     converter = _Converter(project, project.skills(), skill, folder, plugins)
     # Every entry is read before any is written, so that a fault of the whole file leaves nothing behind.
-    cases, notes = converter.cases(source, file)
+    converted, notes = converter.convert(source, file)
+    cases = {number: one for number, one in converted.items() if isinstance(one, NewCase)}
+    queries = [one for one in converted.values() if isinstance(one, NewQuery)]
+    added = RoutingFile(project).add(queries) if queries else 0
     placed, written = set[Path](), 0
     for number, case in cases.items():
         path, is_new = _write_unless_present(case, project.eval_dir, placed)
         written += is_new
         if not is_new and not _has_graders(path, case):
             notes[_DIFFERS].append(number)
-    present, failed = len(cases) - written, len(source.entries) - len(cases)
+    present, failed = len(converted) - written - added, len(source.entries) - len(converted)
+    kinds = [count(written, "case")] * bool(cases or not queries) + [count(added, "routing query")] * bool(queries)
     terminal.say(
-        f"Wrote {count(written, 'case')} to {terminal.display_path(project.eval_dir)}."
+        f"Wrote {' and '.join(kinds)} to {terminal.display_path(project.eval_dir)}."
         + (f" Left alone, as converted before: {present:,}." if present else "")
         + (f" Not converted: {failed:,}. Correct those entries and run this again." if failed else "")
     )
@@ -78,7 +83,7 @@ def convert(file: Path, settings: Settings, *, skill_name: str | None, yes: bool
         )
     if not project.plugins:
         terminal.warn(f"warning: {project.root} holds no plugin or skill, so these cases would run without one.")
-    if cases:
+    if converted:
         offer_set_up(project, settings, yes=yes)
         terminal.say(f"Next: {terminal.run_command(settings)}")
     return int(failed > 0)
@@ -99,7 +104,7 @@ def _entries(numbers: list[int]) -> str:
 
 @dataclass(frozen=True)
 class _Converter:
-    """Turns the entries of one file into cases."""
+    """Turns the entries of one file into cases and routing queries."""
 
     project: Project
     skills: list[Skill]
@@ -109,9 +114,9 @@ class _Converter:
     # Frontmatter for every case.
     options: dict[str, Any]
 
-    def cases(self, source: EvalsFile, file: Path) -> tuple[dict[int, NewCase], dict[str, list[int]]]:
-        """The cases by their entries' numbers, and the numbers of the entries that each note is about."""
-        cases, names, numbers = dict[int, NewCase](), set[str](), defaultdict[str, list[int]](list)
+    def convert(self, source: EvalsFile, file: Path) -> tuple[dict[int, NewCase | NewQuery], dict[str, list[int]]]:
+        """What each entry becomes, by its number, and the numbers of the entries that each note is about."""
+        converted, names, numbers = dict[int, NewCase | NewQuery](), set[str](), defaultdict[str, list[int]](list)
         for number, written in enumerate(source.entries, 1):
             place, notes = f"entry {number}", list[str]()
             try:
@@ -119,18 +124,44 @@ class _Converter:
                 converter = self._for_entry(entry, notes)
                 names.add(name := free_name(converter._name(entry, number), names.__contains__))
                 place += f" ({name})"
-                cases[number] = converter._case(entry, name, notes)
+                converted[number] = converter._query(entry, notes) or converter._case(entry, name, notes)
             except UnusableFile as error:
                 terminal.warn(f"{file}: error: {place} was not converted. {error} {error.fix}".rstrip())
                 continue
             for note in dict.fromkeys([*(f"The key {quoted(key)} was not used" for key in entry.unread), *notes]):
                 numbers[note].append(number)
-        return cases, numbers
+        return converted, numbers
 
     def _name(self, entry: Eval, number: int) -> str:
         prefix = slug(self.skill.name if self.skill else "", "eval")
         kind = {None: "", True: "trigger-", False: "no-trigger-"}[entry.should_trigger]
         return f"{prefix}-{slug(entry.name, kind + slug(entry.id, str(number)))}"
+
+    def _query(self, entry: Eval, notes: list[str]) -> NewQuery | None:
+        """None unless the entry only asks which of the plugin's skills takes its prompt."""
+        asks_more = entry.files or entry.options.keys() - {"description"} or _result_graders(entry, (), [])
+        if asks_more or self.options or not entry.prompt or _SLASH_COMMAND.match(entry.prompt):
+            return None
+        unwanted = self.skill if entry.should_trigger is False or entry.expected_skills == [] else None
+        wanted = [skill for skill in map(self._named, entry.expected_skills or ()) if skill != unwanted]
+        if entry.should_trigger and entry.expected_skills is None and self.skill:
+            wanted = [self.skill]
+        choosable = [skill for skill in self.skills if not skill.manual]
+        if len(wanted) == 1:
+            wanted += [self.project.find_skill(name) or Skill((name,)) for name in entry.acceptable_skills]
+        elif wanted or entry.should_trigger or not (unwanted or entry.expected_skills == []):
+            return None
+        if not choosable or any(skill not in choosable for skill in (*wanted, *filter(None, [unwanted]))):
+            return None
+        unused = {
+            "tags": entry.tags,
+            "description": entry.options,
+            "acceptable_skills": not wanted and entry.acceptable_skills,
+        }
+        notes += [f"The key {quoted(key)} was not used" for key, value in unused.items() if value]
+        # That one skill must stay out says nothing of its neighbours.
+        only_one = self.project.short_name(unwanted) if unwanted and choosable[1:] and not wanted else None
+        return NewQuery(entry.prompt, tuple(dict.fromkeys(map(self.project.short_name, wanted))), only_one)
 
     def _case(self, entry: Eval, name: str, notes: list[str]) -> NewCase:
         inputs = self._inputs(entry)

@@ -1,4 +1,4 @@
-"""`evalgate init`: proposes cases, tries them once, and writes those that the author accepts."""
+"""`evalgate init`: proposes cases and routing queries, tries them once, and writes those that the author accepts."""
 
 import asyncio
 import io
@@ -13,16 +13,19 @@ from evalgate.authoring import terminal
 from evalgate.authoring.cases import Drafts
 from evalgate.authoring.project import Project, Skill, find_project
 from evalgate.authoring.proposals import Proposer
+from evalgate.authoring.query_proposals import QueryProposer
 from evalgate.authoring.readiness import Readiness, check_readiness
 from evalgate.authoring.repository import offer_set_up
+from evalgate.authoring.routing_file import RoutingFile
 from evalgate.config import Settings
 from evalgate.console import evaluate
 from evalgate.errors import Unscored, UserError
 from evalgate.reports.cases import failed_graders, run_trouble
 from evalgate.reports.figures import money, score, signed
+from evalgate.reports.routing import routing_reports
 from evalgate.results.document import CaseResult, GraderDefinition, ResultDocument
 from evalgate.results.scores import both_arms
-from evalgate.suite import layout
+from evalgate.suite import layout, routing
 from evalgate.suite.loader import load_suite
 from evalgate.text import count, one_line, shorten
 
@@ -108,12 +111,32 @@ class _Interview:
         existing = self._existing_prompts()
         named = [self.project.skill_named(name) for name in dict.fromkeys(self.options.skills)]
         skills = named or [skill for skill, prompts in existing.items() if not prompts]
-        if not skills and not self.drafts.names():
+        routed = RoutingFile(self.project).expected_skills()
+        unrouted = named or [skill for skill in existing if not any(map(skill.is_called, routed))]
+        unrouted = [skill for skill in unrouted if not skill.manual]
+        if not (skills or unrouted or self.drafts.names()):
             terminal.say("Every skill has a case. `evalgate init --skill NAME` proposes more for one.")
             offer_set_up(self.project, self.settings, yes=self.options.yes)
             return 0
         readiness = asyncio.run(check_readiness(self.project, self._at_root(self.settings), self.environ))
         self._introduce(skills)
+        code, spent = self._add_cases(skills, existing, readiness) if skills or self.drafts.names() else (0, 0.0)
+        if code > _PARTIAL:
+            return code
+        if unrouted and code != _PARTIAL:
+            further_code, spent = self._add_queries(unrouted, readiness, spent)
+            if (code := max(code, further_code)) > _PARTIAL:
+                return code
+        terminal.say(f"\nSpent {money(spent)}.")
+        if layout.holds_cases(self.project.eval_dir):
+            offer_set_up(self.project, self.settings, yes=self.options.yes)
+            terminal.say(f"Next: {terminal.run_command(self.settings)}")
+        return code
+
+    def _add_cases(
+        self, skills: Sequence[Skill], existing: Mapping[Skill, Sequence[str]], readiness: Readiness
+    ) -> tuple[int, float]:
+        """The exit code so far, and what was spent."""
         proposer = Proposer(readiness, self.drafts, self._goal() if skills else "", existing)
         if skills:
             terminal.say("\nProposing cases.")
@@ -121,13 +144,37 @@ class _Interview:
         for skill, why in proposer.missed.items():
             terminal.warn(f"No case for {one_line(skill.name)}: {why.rstrip('.')}. Run `evalgate init` again for it.")
         if not self.drafts.names():
-            terminal.say(f"Nothing was written. Spent {money(proposer.spent)}.")
-            return _PARTIAL
-        document = self._try(readiness, proposer.spent)
+            terminal.say("Nothing was written.")
+            return _PARTIAL, proposer.spent
+        terminal.say("\nTrying each case once.")
+        with self.drafts.in_suite() as names:
+            document = self._try(names, readiness, proposer.spent)
+        spent = proposer.spent + document.cost_usd
         if document.signal:
-            return document.verdict.exit_code
-        self._review(document, proposer.spent + document.cost_usd)
-        return _PARTIAL if proposer.missed or document.partial else int(bool(self.drafts.names()))
+            return document.verdict.exit_code, spent
+        self._review(document)
+        return _PARTIAL if proposer.missed or document.partial else int(bool(self.drafts.names())), spent
+
+    def _add_queries(self, skills: Sequence[Skill], readiness: Readiness, spent: float) -> tuple[int, float]:
+        """The exit code, and what has been spent in all."""
+        file = RoutingFile(self.project)
+        proposer = QueryProposer(self.project, file.prompts())
+        terminal.say("\nProposing routing queries.")
+        asyncio.run(proposer.propose(skills, self._with_cap_left(readiness, spent), self.environ))
+        code, spent = _PARTIAL if proposer.failure else 0, spent + proposer.spent
+        if proposer.failure:
+            terminal.warn(f"Some skills got no routing queries: {proposer.failure} Run `evalgate init` again for them.")
+        for query in proposer.queries:
+            terminal.say(f"  {one_line(', '.join(query.skills) or 'no skill')}: {one_line(query.prompt, 300)}")
+        if not proposer.queries or not (self.options.yes or terminal.confirm("Keep these queries?")):
+            return code, spent
+        terminal.say(f"Wrote {count(file.add(proposer.queries), 'query')} to {terminal.display_path(file.path)}.")
+        document = self._try([routing.NAME], readiness, spent)
+        for report in routing_reports(document):
+            terminal.say("\n".join([f"{report.tally}.", *(f"  {report.line(query)}" for query in report.missed)]))
+            if report.missed:
+                terminal.say("Correct any query that expects the wrong thing. For the others, try `evalgate tune`.")
+        return document.verdict.exit_code if document.partial else code, spent + document.cost_usd
 
     def _at_root(self, settings: Settings) -> Settings:
         return replace(settings, target=str(self.project.root))
@@ -150,18 +197,19 @@ class _Interview:
             return self.options.goal or ""
         return terminal.ask(_QUESTION)
 
-    def _try(self, readiness: Readiness, spent: float) -> ResultDocument:
-        left = max(0.0, (self.settings.max_cost_usd or 0) - spent)
-        terminal.say("\nTrying each case once.")
+    def _with_cap_left(self, readiness: Readiness, spent: float) -> Settings:
+        return replace(readiness.settings, max_cost_usd=max(0.0, (self.settings.max_cost_usd or 0) - spent))
+
+    def _try(self, names: Sequence[str], readiness: Readiness, spent: float) -> ResultDocument:
         # The table's verdict on a single run of an unreviewed case would only mislead.
-        with self.drafts.in_suite() as names, redirect_stdout(io.StringIO()):
-            trial = replace(readiness.settings, case=tuple(names), runs=1, max_cost_usd=left)
+        with redirect_stdout(io.StringIO()):
+            trial = replace(self._with_cap_left(readiness, spent), case=tuple(names), runs=1)
             document = evaluate(trial, self.environ)
         _exit_cleanly_on_signals()
         assert document
         return document
 
-    def _review(self, document: ResultDocument, spent: float) -> None:
+    def _review(self, document: ResultDocument) -> None:
         waiting, kept = self.drafts.names(), []
         for case in document.cases:
             if case.name in waiting and (self.project.root / case.dir).parent == self.project.eval_dir:
@@ -172,14 +220,11 @@ class _Interview:
                 else:
                     self.drafts.reject(case.name)
         folder = terminal.display_path(self.project.eval_dir)
-        terminal.say(f"\nWrote {count(len(kept), 'case')} to {folder}. Spent {money(spent)}.")
+        terminal.say(f"\nWrote {count(len(kept), 'case')} to {folder}.")
         if untried := [case.name for case in kept if not _was_tried(case)]:
             terminal.say(f"Not tried: {', '.join(untried)}.")
         if short := [case.name for case in kept if _was_tried(case) and not case.arms.with_[0].passed]:
             terminal.say(f"Fell short, so look at the case or the skill: {', '.join(short)}.")
-        if kept:
-            offer_set_up(self.project, self.settings, yes=self.options.yes)
-            terminal.say(f"Next: {terminal.run_command(self.settings)}")
 
 
 def _describe_case(case: CaseResult) -> str:

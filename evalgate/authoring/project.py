@@ -36,6 +36,7 @@ class Skill:
     file: Path | None = None
     # Claude cannot choose it: only a slash command starts it.
     manual: bool = False
+    description: str = ""
 
     @property
     def name(self) -> str:
@@ -87,6 +88,11 @@ class Project:
     def find_skill(self, name: str) -> Skill | None:
         return next((skill for skill in self.skills() if skill.is_called(name)), None)
 
+    def short_name(self, skill: Skill) -> str:
+        """As routing.yaml names it: with its plugin's name only if another plugin has a skill of that name."""
+        owners = [plugin for plugin in self.plugins if skill.name in plugin.skills]
+        return skill.command.removeprefix("/") if owners[1:] else skill.name
+
     def skill_named(self, name: str) -> Skill:
         if found := self.find_skill(name):
             return found
@@ -120,7 +126,7 @@ def find_project(settings: Settings) -> Project:
 
 def skills_of(plugin: Plugin) -> list[Skill]:
     parts = (part for part in plugin.components if part.file.name.lower() != "readme.md")
-    return [Skill(part.names, part.kind, plugin, part.file, manual=not part.automatic) for part in parts]
+    return [Skill(part.names, part.kind, plugin, part.file, not part.automatic, part.description) for part in parts]
 
 
 def _as_regex(name: str) -> str:

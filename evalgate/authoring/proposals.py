@@ -1,7 +1,6 @@
 """Asks the model for a skill's cases, and reads its reply. The reply is untrusted, and never chooses a path."""
 
 import asyncio
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from evalgate.authoring import terminal
 from evalgate.authoring.cases import READ_ONLY_TOOLS, Drafts, NewCase, free_name, load_alone, slug
 from evalgate.authoring.project import Skill
 from evalgate.authoring.readiness import Readiness
+from evalgate.authoring.replies import as_content, listed_in, start_of, with_proposer_as_judge
 from evalgate.console import Progress
 from evalgate.engine.evaluator import open_evaluator
 from evalgate.engine.judge import RunJudge
@@ -65,7 +65,6 @@ your earlier cases unusable. Reply with only this JSON:
 {"cases": [{"name": "few-words-with-dashes", "should_trigger": true, "description": "What it tests, in a sentence.", \
 "prompt": "...", "tools": [], "graders": [...]}]}"""
 
-_DEFAULT_MODEL = "sonnet"
 _DEFINITION_CHARACTERS = 40_000
 _TRIES = 3
 _AT_ONCE = 4
@@ -113,7 +112,7 @@ class Proposer:
         assert settings.max_cost_usd is not None
         half = settings.max_cost_usd / 2
         no_suite = Suite(Path.cwd(), Path.cwd(), plugins=(), cases=(), problems=(), cases_found=0)
-        settings = replace(settings, judge_model=settings.model or _DEFAULT_MODEL, cache="off")
+        settings = replace(with_proposer_as_judge(settings), cache="off")
         async with open_evaluator(no_suite, settings, environ, Progress(verbose=settings.verbose)) as evaluator:
             model = evaluator.judge()
 
@@ -138,7 +137,7 @@ class Proposer:
         faults: list[str] = []
         for _ in range(_TRIES):
             try:
-                request = [{"type": "text", "text": self._request(skill, kept, faults)}]
+                request = as_content(self._request(skill, kept, faults))
                 reply = await model(SYSTEM, request, sample="", accept=bool)
             except Unscored as error:
                 if error.reason != "cost_ceiling":
@@ -164,22 +163,19 @@ class Proposer:
     def _prompts(self, skill: Skill, kept: Sequence[Proposal]) -> list[str]:
         return [*self.existing.get(skill, ()), *(proposal.case.prompt for proposal in kept)]
 
-    def _request(self, skill: Skill, kept: Sequence[Proposal], faults: Sequence[str]) -> str:
+    def _request(self, skill: Skill, kept: Sequence[Proposal], faults: Sequence[str]) -> dict[str, Any]:
         assert skill.file
-        with skill.file.open(encoding="utf-8-sig", errors="replace") as stream:
-            definition = shorten(stream.read(_DEFINITION_CHARACTERS + 1), _DEFINITION_CHARACTERS)
-        request = {
+        return {
             "kind": skill.kind,
             "name": skill.name,
             "slash_command": skill.command if skill.manual else None,
-            "definition": definition,
+            "definition": start_of(skill.file, _DEFINITION_CHARACTERS),
             "good_result": self.goal,
             "available_tools": self.readiness.tools,
             "wanted": _wanted(skill, kept),
             "existing_prompts": [shorten(prompt, 300) for prompt in self._prompts(skill, kept)[-20:]],
             "faults": faults,
         }
-        return json.dumps(request, indent=1, ensure_ascii=False).encode(errors="replace").decode()
 
 
 def _wanted(skill: Skill, kept: Sequence[Proposal]) -> dict[str, int]:
@@ -190,7 +186,7 @@ def _wanted(skill: Skill, kept: Sequence[Proposal]) -> dict[str, int]:
 
 def read_reply(reply: str, skill: Skill, readiness: Readiness) -> tuple[list[Proposal], list[str]]:
     """The usable cases, and what is wrong with the others."""
-    entries = _entries(reply)
+    entries = listed_in(reply, "cases") or []
     proposals, faults = [], [] if entries else ['The reply holds no JSON object with a list of "cases".']
     for number, entry in enumerate(entries[:MOST_CASES], 1):
         try:
@@ -198,19 +194,6 @@ def read_reply(reply: str, skill: Skill, readiness: Readiness) -> tuple[list[Pro
         except _Unusable as error:
             faults.append(one_line(f"Case {number}: {error}", 400))
     return proposals, faults
-
-
-def _entries(reply: str) -> list[Any]:
-    """Models put prose and code fences around their JSON, and braces in the prose."""
-    decoder = json.JSONDecoder(strict=False)
-    for start in [index for index, character in enumerate(reply) if character == "{"][:20]:
-        try:
-            found = decoder.raw_decode(reply, start)[0].get("cases")
-        except (ValueError, RecursionError):
-            continue
-        if isinstance(found, list):
-            return found
-    return []
 
 
 def _proposal(entry: Any, skill: Skill, readiness: Readiness) -> Proposal:

@@ -18,8 +18,9 @@ _SETTINGS = (
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = (
-        "Start a suite. A model proposes cases for each skill, they are tried once, and you keep those that you like. "
-        f"Together that costs at most ${DEFAULT_CAP:g}, or --max-cost-usd. Nothing is overwritten."
+        "Start a suite. A model proposes cases and routing queries for each skill, they are tried once, and you keep "
+        f"those that you like. Together that costs at most ${DEFAULT_CAP:g}, or --max-cost-usd. "
+        "Nothing is overwritten."
     )
     parser.add_argument("target", nargs="?", default=".", help="The folder of a plugin or of skills (default: .).")
     source = parser.add_mutually_exclusive_group()

@@ -17,6 +17,7 @@ COMMANDS = {
     "validate": "Check a suite for free.",
     "demo": "Run the bundled example against a scripted model.",
     "init": "Start a suite.",
+    "tune": "Propose descriptions that route better.",
     "report": "Render a result document again.",
     "comment": "Post or update the pull request comment.",
     "merge": "Join the results of shards.",

@@ -4,11 +4,11 @@ import argparse
 import json
 from typing import Any
 
-KINDS = ("case", "rules", "result")
+KINDS = ("case", "routing", "rules", "result")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("kind", choices=KINDS, help="case.yaml, evalgate.yaml or the result document.")
+    parser.add_argument("kind", choices=KINDS, help="case.yaml, routing.yaml, evalgate.yaml or the result document.")
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -22,12 +22,18 @@ def schema_of(kind: str) -> dict[str, Any]:
 
     from evalgate.results.document import ResultDocument
     from evalgate.suite.definition import CaseSchema
+    from evalgate.suite.routing import RoutingSchema
     from evalgate.suite.rules import RulesFile
 
     class WithoutFieldTitles(GenerateJsonSchema):
         def field_title_should_be_set(self, schema: Any) -> bool:
             return False
 
-    models: dict[str, type[BaseModel]] = {"case": CaseSchema, "rules": RulesFile, "result": ResultDocument}
+    models: dict[str, type[BaseModel]] = {
+        "case": CaseSchema,
+        "routing": RoutingSchema,
+        "rules": RulesFile,
+        "result": ResultDocument,
+    }
     schema = models[kind].model_json_schema(schema_generator=WithoutFieldTitles)
     return {"$schema": GenerateJsonSchema.schema_dialect, **schema}

@@ -12,7 +12,7 @@ from evalgate.text import count, one_line
 
 if TYPE_CHECKING:
     from evalgate.config import GrantSettings, SandboxSettings
-    from evalgate.suite.model import Case, Suite
+    from evalgate.suite.model import Case, Query, Suite
 
 # The settings that change what loads, or what there is to say about it.
 _SETTINGS = (
@@ -43,7 +43,8 @@ def execute(args: argparse.Namespace) -> int:
     problems = [ProblemInfo(**problem.fields(suite.root)) for problem in suite.problems]
     if args.json:
         cases = [_describe(case) for case in suite.cases]
-        print(json.dumps({"cases": cases, "problems": [problem.model_dump() for problem in problems]}, indent=2))
+        queries = {"queries": [_describe_query(query) for query in suite.queries]} if suite.queries_found else {}
+        print(json.dumps({"cases": cases, **queries, "problems": [one.model_dump() for one in problems]}, indent=2))
     else:
         parts = ["\n".join(map(_line, suite.cases)), render_problems(problems, suite.root), _summary(suite)]
         print("\n\n".join(filter(None, parts)))
@@ -57,11 +58,18 @@ def _check_grants(suite: "Suite", settings: "GrantSettings", sandbox: "SandboxSe
     from evalgate.suite.model import Problem
     from evalgate.suite.problems import has_error, in_order
 
+    # The queries of one file differ only in their prompts, so one speaks for all.
+    examples = {query.case.file: replace(query.case, name="routing") for query in suite.queries}
+    cases = [*suite.cases, *examples.values()]
+
     def problems_in(*, contained: bool) -> list[list[Problem]]:
-        return [grant_problems(case, grants_for(case, settings, contained=contained), settings) for case in suite.cases]
+        return [grant_problems(case, grants_for(case, settings, contained=contained), settings) for case in cases]
 
     found = problems_in(contained=sandbox.sandbox != "process")
-    shared = [*user_config_problems(suite.plugins, settings), *withheld_file_warnings(suite, os.environ)]
+    shared = [
+        *user_config_problems(suite.plugins, settings),
+        *withheld_file_warnings(suite.with_queries_as_cases(), os.environ),
+    ]
     # Docker is slow to import, so it is asked only if the answer matters.
     if sandbox.sandbox == "auto" and not sandbox.needs_container:
         in_processes = problems_in(contained=False)
@@ -69,9 +77,11 @@ def _check_grants(suite: "Suite", settings: "GrantSettings", sandbox: "SandboxSe
             found = in_processes
             message = f"These checks are for the process sandbox, which a run would get here. {why}."
             shared.append(Problem("note", message, fix="To check for a container, as in CI, add --sandbox docker."))
+    refused = {case for case, problems in zip(cases, found, strict=True) if has_error(problems)}
     return replace(
         suite,
-        cases=tuple(case for case, problems in zip(suite.cases, found, strict=True) if not has_error(problems)),
+        cases=tuple(case for case in suite.cases if case not in refused),
+        queries=tuple(query for query in suite.queries if examples[query.case.file] not in refused),
         problems=in_order([*suite.problems, *shared, *(problem for problems in found for problem in problems)]),
     )
 
@@ -111,6 +121,18 @@ def _describe(case: "Case") -> dict[str, Any]:
     }
 
 
+def _describe_query(query: "Query") -> dict[str, Any]:
+    return {
+        "dir": query.case.dir,
+        "prompt": query.case.prompt,
+        "skill": next(iter(query.accepted), None),
+        "alsoAccepted": query.accepted[1:],
+        "notSkills": query.not_skills,
+        "plugins": [plugin.name for plugin in query.case.plugins],
+        "runsPlanned": query.case.runs,
+    }
+
+
 def _line(case: "Case") -> str:
     arms = "with and without the plugin" if case.rules.two_arms else "in one arm"
     return f"ok  {one_line(case.name)}: {count(len(case.graders), 'grader')}, {count(case.runs, 'run')} {arms}"
@@ -119,4 +141,7 @@ def _line(case: "Case") -> str:
 def _summary(suite: "Suite") -> str:
     found = Counter(problem.severity for problem in suite.problems)
     problems = ", ".join(count(number, severity) for severity, number in found.items()) or "no problems"
-    return f"{len(suite.cases):,} of {count(suite.cases_found, 'case')} ready; {problems}."
+    ready = [count(len(suite.queries), "routing query")] if suite.queries else []
+    if suite.cases_found or not ready:
+        ready.insert(0, f"{len(suite.cases):,} of {count(suite.cases_found, 'case')}")
+    return f"{' and '.join(ready)} ready; {problems}."

@@ -39,6 +39,8 @@ class OtherVersion:
 
     def load(self, scratch: Path) -> None:
         """A git ref is checked out into the scratch folder."""
+        if self._plugins:
+            return
         if not self._suite.plugins:
             raise UserError(f"{self._flag}: these cases test no plugin, so there is nothing to compare.")
         root = self._check_out(scratch) if self.description.commit else self._root_in_folder()

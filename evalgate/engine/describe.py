@@ -9,6 +9,7 @@ from typing import Any
 
 from evalgate.config import Settings
 from evalgate.formats.messages import Usage
+from evalgate.formats.skill_choices import skills_chosen
 from evalgate.formats.trace import Event, Trace
 from evalgate.git import ask_git
 from evalgate.graders.evidence import UnreadableFile
@@ -33,7 +34,7 @@ from evalgate.results.document import (
 )
 from evalgate.sandbox.workspace import Workspace
 from evalgate.secrets import Secrets
-from evalgate.suite.model import Plugin, Problem, Suite
+from evalgate.suite.model import Plugin, Problem, Suite, listed_names
 from evalgate.text import count, shorten
 from evalgate.verdict.gates import max_runs_for
 
@@ -174,6 +175,7 @@ class RunWriter:
             served_models=facts.models,
             limit_hit=facts.limit_hit,
             skills_fired=_skills_fired(finished.trace, job.case.prompt, job.plugins),
+            skills_chosen=skills_chosen(trace, listed_names(job.plugins)) or None,
             tool_calls=len(trace.tool_calls),
             failed_tool_calls=_failed_tool_calls(trace),
             refused_hosts=hide(facts.refused_hosts),

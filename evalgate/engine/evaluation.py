@@ -8,6 +8,7 @@ from asyncio import sleep
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count as numbers
 from pathlib import Path
 from secrets import token_hex
@@ -23,6 +24,7 @@ from evalgate.engine.model_list import suites_by_model
 from evalgate.engine.model_runs import ModelRuns
 from evalgate.engine.preflight import AskForTrust
 from evalgate.engine.rounds import Rounds, unless_stopped
+from evalgate.engine.suite_routing import SuiteRouting
 from evalgate.engine.ties import judge_ties
 from evalgate.errors import Unscored, UserError
 from evalgate.mocks.adoption import write_recordings
@@ -30,12 +32,12 @@ from evalgate.plan.grants import sensitive_values, user_config_problems
 from evalgate.plan.jobs import Job, RunRequest
 from evalgate.providers.registry import choose_provider
 from evalgate.results.document import ProblemInfo, ResultDocument
-from evalgate.results.scores import own_runs
+from evalgate.results.scores import cases_and_queries, own_runs
 from evalgate.results.storage import read_base
 from evalgate.results.withholding import WITHHELD, is_withheld, withhold, withhold_run
 from evalgate.sandbox.scratch import scratch_folder
 from evalgate.secrets import Secrets, credentials_in
-from evalgate.suite.model import Problem
+from evalgate.suite.model import Case, Problem
 from evalgate.text import count, timestamp
 from evalgate.verdict.conclusion import conclude
 from evalgate.verdict.trend import read_history
@@ -68,6 +70,7 @@ class Evaluation:
             document = ResultDocument() if self._models else self.document
             document.suite = describe_suite(suite, replace(settings, model=model), provider)
             self._models.append(ModelRuns(suite, document, self._base, is_first=document is self.document))
+        self._routing = SuiteRouting(self._models)
         self.document.commit = current_commit(self._suite.root)
         name = self.document.started_at.replace(":", "-").replace(".", "-")
         self.folder = settings.output_dir or self._suite.results_dir / name
@@ -86,8 +89,8 @@ class Evaluation:
     @property
     def has_private_runs(self) -> bool:
         """Whether `traces` withholds some case, so that no error's text may be shown either."""
-        traces = self._settings.traces
-        return any(is_withheld(traces, reaches_outside=case.reaches_outside) for case in self.document.cases)
+        traces, tests = self._settings.traces, cases_and_queries(self.document)
+        return any(is_withheld(traces, reaches_outside=each.reaches_outside) for each in tests)
 
     def stop(self, reason: Unscored) -> None:
         """Has `run` return soon, with a partial result."""
@@ -98,7 +101,7 @@ class Evaluation:
 
     async def estimate(self) -> str | None:
         """What would run and what it would cost, or None if nothing would."""
-        if not self._suite.cases:
+        if not (self._suite.cases or self._suite.queries):
             return None
         async with self._open_evaluator() as evaluator:
             ours, theirs = await self._plan(evaluator, self._rounds(evaluator))
@@ -109,7 +112,8 @@ class Evaluation:
         """`seconds_used` of the deadline's time had passed before this evaluation was made."""
         deadline = asyncio.create_task(self._stop_at_deadline(seconds_used + time.monotonic() - self._started))
         try:
-            if self._suite.cases:
+            self._routing.describe()
+            if self._suite.cases or self._suite.queries:
                 await self._run_to_a_result()
         finally:
             deadline.cancel()
@@ -155,7 +159,7 @@ class Evaluation:
                     settings = replace(settings, cache="refresh", cache_dir=self._scratch / "recordings")
             yield await stack.enter_async_context(
                 open_evaluator(
-                    self._suite,
+                    self._suite.with_queries_as_cases(),
                     settings,
                     self._environ,
                     self._on_event,
@@ -180,26 +184,33 @@ class Evaluation:
 
     async def _plan(self, evaluator: Evaluator, rounds: Rounds) -> tuple[list[Job], list[Job]]:
         """Today's jobs, and those of --against, so that a version that does not load is found before any spend."""
-        jobs = await rounds.plan()
+        jobs = [*await self._routing.plan(evaluator), *await rounds.plan()]
         self.document.suite.sandbox = evaluator.sandbox.name
         if jobs and self._other and self._settings.against:
-            return jobs, await rounds.plan_other(self._other, (job.case for job in jobs), self._scratch)
+            return jobs, await self._plan_other(rounds, self._other, [job.case for job in jobs])
         return jobs, []
+
+    async def _plan_other(self, rounds: Rounds, other: OtherVersion, cases: Sequence[Case]) -> list[Job]:
+        return await rounds.plan_other(other, cases, self._scratch, partial(self._routing.against_requests, other))
 
     async def _run_jobs(self, evaluator: Evaluator, rounds: Rounds, jobs: list[Job]) -> None:
         self._make_folder()
         self.document.suite.concurrency = evaluator.concurrency
         self._describe_cases(jobs)
+        queries = f"{count(len(self._suite.queries), 'routing query')}, " if self._suite.queries else ""
         self._listener(
             Notice(
-                f"{count(len(self.document.cases), 'case')}, {count(len(jobs), 'run')}, "
+                f"{count(len(self.document.cases), 'case')}, {queries}{count(len(jobs), 'run')}, "
                 f"up to {evaluator.concurrency} at once. "
                 f"Sandbox: {evaluator.sandbox.name}. Claude Code {evaluator.claude_version}. "
                 f"Credential: {evaluator.provider.credential or 'none'}."
             )
         )
-        await rounds.run(jobs)
+        # Queries cost little, so under a tight cap they go first.
+        self._report(await self._routing.run(evaluator, jobs, self.folder, keep_workspaces=self._settings.keep_temp))
+        await rounds.run([job for job in jobs if not self._routing.has(job)])
         await unless_stopped(evaluator, self._choose_cases_to_compare(rounds))
+        await self._routing.run_other(evaluator, self.folder, is_optional=not self._settings.against)
         await rounds.run_further()
         if self._settings.judge_ties:
             await unless_stopped(evaluator, self._judge_ties(evaluator))
@@ -223,11 +234,13 @@ class Evaluation:
             return
         everywhere = bool(self._settings.against)
         chosen = {model: list(model.results) if everywhere else model.cases_without_base() for model in self._models}
-        if not everywhere and (missing := [case for cases in chosen.values() for case in cases]):
+        missing = [case for cases in chosen.values() for case in cases]
+        if not everywhere and (missing or self._routing.lacks_a_base()):
             try:
-                await rounds.plan_other(self._other, missing, self._scratch)
+                await self._plan_other(rounds, self._other, missing)
             except UserError as error:
                 self._report([Problem("warning", str(error))])
+                self._routing.forget_other()
                 return
         for model, cases in chosen.items():
             model.compare_with_other(cases)

@@ -48,13 +48,16 @@ class Rounds:
         jobs = await self._evaluator.plan(request for model in self._models for request in model.planned_requests())
         return [job for model in self._models for job in model.measurable(jobs)]
 
-    async def plan_other(self, other: OtherVersion, cases: Iterable[Case], scratch: Path) -> list[Job]:
-        """The other version's planned runs of these cases. Raises UserError if it is missing or does not load."""
+    async def plan_other(
+        self, other: OtherVersion, cases: Iterable[Case], scratch: Path, more: Callable[[], list[RunRequest]]
+    ) -> list[Job]:
+        """The other version's planned runs of these cases, and `more`. Raises UserError if it does not load."""
         await in_thread(partial(other.load, scratch))
         cases, self._only_missing = list(dict.fromkeys(cases)), other.description.only_missing
         for model in self._models:
             model.other = other
-        jobs, problems = await self._plan_quietly(self._gather(lambda model: model.planned_against_requests(cases)))
+        requests = [*self._gather(lambda model: model.planned_against_requests(cases)), *more()]
+        jobs, problems = await self._plan_quietly(requests)
         if errors := [problem for problem in problems if problem.severity == "error"]:
             raise other.does_not_load(errors[0].message)
         return jobs

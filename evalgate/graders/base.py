@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
 if TYPE_CHECKING:
+    from evalgate.formats.trace import Trace
     from evalgate.graders.evidence import GradingContext, Target
 
 # What `init --bare` writes, in evalgate or in `claude plugin eval`. Any other TODO may be a real prompt.
@@ -61,6 +62,15 @@ class GraderSpec(Spec):
     @abstractmethod
     async def grade(self, context: "GradingContext") -> "Grade":
         """Grades one finished run. Raises MissingEvidence if what it should look at is not there."""
+
+    @property
+    def can_settle(self) -> bool:
+        """Whether its verdict can be final before the run is over. A type that says so implements `is_settled`."""
+        return False
+
+    async def is_settled(self, trace: "Trace") -> bool:
+        """Whether every run whose trace starts with this one gets the same verdict."""
+        return False
 
     def problems(self) -> Iterable["KeyProblem"]:
         """The mistakes that show without a run, beyond those that the types of the fields rule out."""

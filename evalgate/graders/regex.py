@@ -13,6 +13,10 @@ from evalgate.graders.fitting import excerpt
 from evalgate.text import count, quoted, shorten
 
 _MATCH_MODE = re.compile(r"contains|not_contains|count:[0-9]{1,9}")
+# An escape is matched only to step over it.
+_TOKEN = re.compile(r"\\.|\(\?!|\(\?<!|\$", re.DOTALL)
+# A negative lookbehind can hold a lookahead.
+_LOOKING_AHEAD = ("$", "(?!", "(?<!")
 _PATTERN_CHARACTERS = 120
 _AROUND_A_MATCH = 300
 _INIT_ONLY = (
@@ -55,6 +59,16 @@ class RegexGrader(GraderSpec):
         if index is None:
             return Grade(False, explanation, excerpt(text))
         return Grade(False, explanation, text[max(0, index - _AROUND_A_MATCH) : index + _AROUND_A_MATCH])
+
+    @property
+    def can_settle(self) -> bool:
+        """A match in a trace stays one as the trace grows, unless the pattern looks at what follows it."""
+        looks_ahead = any(token in _LOOKING_AHEAD for token in _TOKEN.findall(self.pattern))
+        return self.target == "trace" and self.match in ("contains", "not_contains") and not looks_ahead
+
+    async def is_settled(self, trace: Trace) -> bool:
+        whole_lines = trace.text.rpartition("\n")[0]
+        return await regex_pool.find(self.pattern, self.flags, [whole_lines]) != [None]
 
     async def _matches_only_init(self, trace: Trace, index: int | None) -> bool:
         """`index` is that of a match, if one is known."""

@@ -45,12 +45,27 @@ class ToolUsedGrader(GraderSpec):
     max: int | None = Field(default=None, ge=0)
 
     async def grade(self, context: GradingContext) -> Grade:
-        trace, wanted = context.evidence.trace, ToolPattern(tool=self.tool, input_match=self.input_match)
+        trace, wanted, least = context.evidence.trace, self._pattern, self._least
         calls = len(await wanted.positions_in(trace))
-        least = self.min if self.min is not None else 0 if self.max == 0 else 1
         passed = least <= calls and (self.max is None or calls <= self.max)
         explanation = f"{wanted.label} was called {count(calls, 'time')}; expected {_range(least, self.max)}"
         return Grade(passed, explanation, None if passed else _calls_made(trace, self.tool))
+
+    @property
+    def can_settle(self) -> bool:
+        return True
+
+    async def is_settled(self, trace: Trace) -> bool:
+        calls = len(await self._pattern.positions_in(trace))
+        return calls >= self._least if self.max is None else calls > self.max
+
+    @property
+    def _pattern(self) -> ToolPattern:
+        return ToolPattern(tool=self.tool, input_match=self.input_match)
+
+    @property
+    def _least(self) -> int:
+        return self.min if self.min is not None else 0 if self.max == 0 else 1
 
     def problems(self) -> Iterator[KeyProblem]:
         least = 1 if self.min is None else self.min
@@ -86,6 +101,14 @@ class ToolOrderGrader(GraderSpec):
         passed = firsts[0] < firsts[1]
         order = "came before" if passed else "did not come before"
         return Grade(passed, f"{before.label} (call {firsts[0]}) {order} {after.label} (call {firsts[1]})")
+
+    @property
+    def can_settle(self) -> bool:
+        return True
+
+    async def is_settled(self, trace: Trace) -> bool:
+        """Once `after` has been called, `before` has either preceded it or is too late."""
+        return bool(await self.sides()[1].positions_in(trace))
 
     def problems(self) -> Iterator[KeyProblem]:
         before, after = self.sides()

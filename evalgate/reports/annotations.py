@@ -7,6 +7,7 @@ from evalgate.reports import comparison, overview
 from evalgate.reports.cases import explanation, failed_graders, worst_first
 from evalgate.reports.links import Links, repository_path
 from evalgate.reports.plugin_faults import summarize_faults
+from evalgate.reports.routing import routing_reports
 from evalgate.reports.workflow_commands import command
 from evalgate.results.document import CaseResult, ProblemInfo, ResultDocument, SuiteInfo
 from evalgate.text import count, one_line
@@ -35,6 +36,8 @@ def render_annotations(document: ResultDocument, links: Links) -> str:
     warnings = [Annotation("Hook or server did not work", fault.text) for fault in faults if not fault.fails_a_case]
     warnings += map(_of_problem, overview.problems(document, "warning"))
     warnings += [Annotation("Flaky case", notice) for notice in comparison.flake_notices(document)]
+    for report in routing_reports(document):
+        warnings += [Annotation("Missed query", report.line(one), one.file, one.line) for one in report.missed]
     # Failed gates under --report-only must not look like the cause of a red check. They follow the first warnings,
     # so that neither kind crowds the other out.
     if document.verdict.exit_code == 0:

@@ -11,6 +11,7 @@ from evalgate.reports.links import Links, repository_path
 from evalgate.reports.plugin_faults import FaultSummary, summarize_faults
 from evalgate.reports.problems import problem_lines
 from evalgate.reports.reproduce import reproduce_command
+from evalgate.reports.routing import RoutingReport, routing_reports
 from evalgate.results.document import CaseResult, ResultDocument
 from evalgate.results.scores import case_runs
 from evalgate.text import inert, one_line
@@ -33,6 +34,7 @@ def render_junit(document: ResultDocument, links: Links) -> str:
         suite.add_property("note", one_line(note, 600))
     faults = summarize_faults(document)
     tests = [*_suite_faults(document, faults), *(_test(document, case) for case in document.cases)]
+    tests += map(_routing_test, routing_reports(document))
     for test in tests:
         test.classname = name
     suite.add_testcases(tests)
@@ -59,6 +61,13 @@ def _suite_faults(document: ResultDocument, faults: list[FaultSummary]) -> Itera
         yield _fault(f"hook fault {number}", Failure, fault.text, fault.kind, brief=fault.title)
     for failure in overview.suite_gates(document):
         yield _fault(f"suite gate: {failure.gate}", Failure, failure.message, failure.gate)
+
+
+def _routing_test(report: RoutingReport) -> TestCase:
+    """Its gates have tests of their own, since they may allow some misses."""
+    test = TestCase(f"routing queries{report.on_model}", time=0)
+    test.system_out = inert("\n".join([report.tally, *map(report.line, report.listed_queries)]))
+    return test
 
 
 def _fault(name: str, outcome: type[Error | Failure], message: str, kind: str | None, brief: str = "") -> TestCase:

@@ -11,6 +11,7 @@ from evalgate.reports import gfm, models, overview
 from evalgate.reports.cases import flags, is_as_in_base, needs_attention, passed_with_warnings, worst_first
 from evalgate.reports.links import Links
 from evalgate.reports.plugin_faults import summarize_faults
+from evalgate.reports.routing import RoutingReport, routing_reports
 from evalgate.reports.templating import environment
 from evalgate.results.document import CaseResult, ResultDocument
 
@@ -24,6 +25,7 @@ _CONNECTING_TEXT = 2000
 _MOST_OPEN_ROWS = 15
 # Further warnings are folded away with the notes.
 _MOST_OPEN_WARNINGS = 5
+_MOST_QUERIES = 20
 
 
 @dataclass
@@ -57,11 +59,11 @@ def render_summary(document: ResultDocument, links: Links) -> str:
 
 
 @cache
-def _template() -> Template:
+def _template(name: str) -> Template:
     # Every value is escaped on its way out, unless it is marked as Markdown.
     markdown = environment(autoescape=False, finalize=gfm.escaped)
     markdown.filters["markdown"] = gfm.Markdown
-    return markdown.get_template("comment.md.j2")
+    return markdown.get_template(name)
 
 
 def _render(document: ResultDocument, links: Links, budget: SizeBudget, *, with_trend: bool) -> str:
@@ -70,7 +72,7 @@ def _render(document: ResultDocument, links: Links, budget: SizeBudget, *, with_
         "has_base": overview.has_comparison(document),
         "has_flags": any(map(flags, document.cases)),
     }
-    macros: Any = _template().make_module({"document": document, "links": links, "gfm": gfm, **shown})
+    macros: Any = _template("comment.md.j2").make_module({"document": document, "links": links, "gfm": gfm, **shown})
     ranked = worst_first(document.cases)
     urgent = [case for case in ranked if needs_attention(case) or passed_with_warnings(case)]
     passing = sorted(ranked[len(urgent) :], key=is_as_in_base)
@@ -86,6 +88,7 @@ def _render(document: ResultDocument, links: Links, budget: SizeBudget, *, with_
     error_lines = budget.fill(map(macros.problem, errors), 0.25 if urgent else 0.8)
     fault_lines = budget.fill(map(macros.fault, faults), 0.4)
     warning_lines = budget.fill(map(macros.problem, warnings[:_MOST_OPEN_WARNINGS]), 0.2)
+    routing = [_routing(document, links, report, budget) for report in routing_reports(document)]
     model_rows = budget.fill((macros.model_row(*row) for row in by_model), 0.4)
     urgent_rows = budget.fill(map(macros.row, urgent), 0.6)
     folds = budget.fill(map(macros.fold, _worth_explaining(urgent[: len(urgent_rows)])), 0.95)
@@ -110,6 +113,7 @@ def _render(document: ResultDocument, links: Links, budget: SizeBudget, *, with_
         macros.table(urgent_rows + passing_rows[:opened]),
         *folds,
         macros.passing_table(passing_rows[opened:], passing[opened:], unchanged=opened == changed),
+        *routing,
         macros.folded_listing("The judge on equal scores: A is this version, B the base", reasons, len(judged)),
         macros.left_out(len(ranked) - len(urgent_rows + passing_rows), len(_worth_explaining(urgent)) - len(folds)),
         macros.listing("Warnings", warning_lines, len(warning_lines)),
@@ -119,6 +123,15 @@ def _render(document: ResultDocument, links: Links, budget: SizeBudget, *, with_
         foot,
     ]
     return "\n\n".join(section.strip() for section in sections if section.strip()) + "\n"
+
+
+def _routing(document: ResultDocument, links: Links, report: RoutingReport, budget: SizeBudget) -> str:
+    macros: Any = _template("routing.md.j2").make_module(
+        {"document": document, "links": links, "gfm": gfm, "report": report}
+    )
+    budget.left -= budget.measure(macros.section([], [], 1))
+    rows, queries = budget.fill(map(macros.row, report.rows), 0.15), report.listed_queries
+    return str(macros.section(rows, budget.fill(map(macros.query, queries[:_MOST_QUERIES]), 0.2), len(queries)))
 
 
 def _worth_explaining(urgent: list[CaseResult]) -> list[CaseResult]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from evalgate.reports import comparison, figures, models
 from evalgate.reports.cases import CHANGES, PARTIAL_REASONS
+from evalgate.reports.routing import routing_reports
 from evalgate.results.document import GateFailure, Loosening, ProblemInfo, ResultDocument, Run, SuiteAggregates
 from evalgate.results.exit_code import load_errors
 from evalgate.results.scores import all_runs, failed_to_start, has_unchecked_min_delta, past_scores
@@ -71,11 +72,13 @@ def _tally(document: ResultDocument) -> list[str]:
     """Such as "2 of 7 cases failed" and "1 incomplete"."""
     statuses: Counter[str] = Counter(case.verdict.status for case in document.cases)
     present = [status for status in ("failed", "incomplete", "passed", "skipped") if statuses[status]]
-    parts = ["no case ran"]
+    routed = [report.tally for report in routing_reports(document)]
+    parts = [] if routed else ["no case ran"]
     if present:
         first, *others = present
         parts = [f"{statuses[first]:,} of {count(len(document.cases), 'case')} {first}"]
         parts += [f"{statuses[status]:,} {status}" for status in others if (first, status) != ("failed", "passed")]
+    parts += routed
     if errors := load_errors(document):
         parts.insert(0, count(len(errors), "load error"))
     if any(failure.gate == "regression" for failure in document.verdict.failures):

@@ -7,6 +7,7 @@ from evalgate.reports.cases import main_reason
 from evalgate.reports.links import Links
 from evalgate.reports.plugin_faults import summarize_faults
 from evalgate.reports.problems import problem_lines
+from evalgate.reports.routing import RoutingReport, routing_reports
 from evalgate.results.document import CaseResult, ResultDocument
 from evalgate.results.scores import runs_of_all_sides
 from evalgate.text import inert, one_line
@@ -20,6 +21,7 @@ def render_table(document: ResultDocument, links: Links) -> str:
     sections = [
         _rows(document),
         _by_model(document),
+        *map(_routing_rows, routing := routing_reports(document)),
         _verdict(document),
         _listed(
             "The judge on equal scores (A is this version, B the base)",
@@ -29,6 +31,7 @@ def render_table(document: ResultDocument, links: Links) -> str:
         _listed("Hooks and servers that did not work", [fault.text for fault in summarize_faults(document)]),
         _listed("Warnings", _problems(document, "warning")),
         _listed("Failed gates", _failed_gates(document)),
+        _listed("Routing queries", [one.line(query) for one in routing for query in one.listed_queries]),
         _listed("Diagnosis", [_about(case, each.message) for case in document.cases for each in case.verdict.findings]),
         [one_line(line, _LONGEST_LINE) for line in overview.totals(document)],
     ]
@@ -52,6 +55,14 @@ def _by_model(document: ResultDocument) -> list[str]:
     table = [[name, *(f"{cell.scores}, {cell.cost}" if cell else "" for cell in cells)] for name, cells in rows]
     header = ["BY MODEL", *models.names(document)]
     return _aligned([[one_line(text, _LONGEST_NAME) for text in row] for row in (header, *table)])
+
+
+def _routing_rows(report: RoutingReport) -> list[str]:
+    rows = [[f"ROUTING{report.on_model}", "PRECISION", "RECALL", "ITS MISSED QUERIES"]]
+    for skill in report.rows:
+        rates = (f"{value} ({remark})" if remark else value for value, remark in (skill.precision, skill.recall))
+        rows.append([one_line(skill.name, _LONGEST_NAME), *rates, skill.losses])
+    return [*(_aligned(rows) if report.rows else ()), *filter(None, [one_line(report.change, _LONGEST_LINE)])]
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:

@@ -9,6 +9,7 @@ from evalgate import text
 from evalgate.reports import cases, comparison, figures, links, models, overview
 from evalgate.reports.plugin_faults import summarize_faults
 from evalgate.reports.reproduce import reproduce_command
+from evalgate.reports.routing import routing_reports
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -33,6 +34,7 @@ def environment(*, autoescape: bool, finalize: Callable[[object], object] | None
         overview=overview,
         count=text.count,
         reproduce_command=reproduce_command,
+        routing_reports=routing_reports,
         summarize_faults=summarize_faults,
     )
     return made

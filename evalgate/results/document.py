@@ -387,11 +387,17 @@ class QueryResult(Part):
     runs_planned: int = 1
     # The planned runs, and then those that confirm a miss.
     runs: list[Run] = []
+    # The same for the version that --against names.
+    against_runs: list[Run] | None = None
     # By the majority of its runs.
     status: Literal["passed", "missed", "incomplete"] = "incomplete"
     taken_by: list[str] = []
     # Absent if the base has no such query.
     passed_in_base: bool | None = None
+
+    @property
+    def accepted(self) -> list[str]:
+        return [self.skill, *self.also_accepted] if self.skill else []
 
 
 class Rate(Part):

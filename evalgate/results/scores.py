@@ -5,7 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from evalgate.results.document import Arms, ArmSummary, CaseBase, CaseResult, ResultDocument, Run, Tokens
+from evalgate.results.document import Arms, ArmSummary, CaseBase, CaseResult, QueryResult, ResultDocument, Run, Tokens
 
 # Far above the rounding error of a sum of weights, and far below any real difference between scores.
 TOLERANCE = 1e-9
@@ -77,8 +77,9 @@ def failed_to_start(runs: Iterable[Run] | None) -> bool:
 
 
 def measured_nothing(document: ResultDocument) -> bool:
-    """No case has a score with the plugin, so the result is of no use as a base."""
-    return not any(graded_scores(case.arms.with_) for case in document.cases)
+    """No case has a score with the plugin and no query was decided, so the result is of no use as a base."""
+    decided = any(query.status != "incomplete" for query in queries_of(document))
+    return not decided and not any(graded_scores(case.arms.with_) for case in document.cases)
 
 
 def has_unchecked_min_delta(case: CaseResult) -> bool:
@@ -105,9 +106,17 @@ def runs_with_plugin(case: CaseResult) -> list[Run]:
     return [*case.arms.with_, *(case.confirmation_runs.with_ if case.confirmation_runs else ())]
 
 
-def runs_of_all_sides(case: CaseResult) -> list[Run]:
+def runs_of_all_sides(case: CaseResult | QueryResult) -> list[Run]:
     """With those of the version that it was run against, which cost money but fail no gate."""
-    return case_runs(case) + (case.against_runs or [])
+    return (case.runs if isinstance(case, QueryResult) else case_runs(case)) + (case.against_runs or [])
+
+
+def queries_of(document: ResultDocument) -> list[QueryResult]:
+    return document.routing.queries if document.routing else []
+
+
+def cases_and_queries(document: ResultDocument) -> list[CaseResult | QueryResult]:
+    return [*document.cases, *queries_of(document)]
 
 
 def model_results(document: ResultDocument) -> list[ResultDocument]:
@@ -117,9 +126,7 @@ def model_results(document: ResultDocument) -> list[ResultDocument]:
 
 def own_runs(document: ResultDocument) -> list[Run]:
     """Those of one model: of its cases, and then of its routing queries."""
-    queries = document.routing.queries if document.routing else []
-    groups = (*map(runs_of_all_sides, document.cases), *(query.runs for query in queries))
-    return [run for runs in groups for run in runs]
+    return [run for each in cases_and_queries(document) for run in runs_of_all_sides(each)]
 
 
 def all_runs(document: ResultDocument) -> list[Run]:

@@ -4,8 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
-from evalgate.results.document import CaseResult, GraderResult, ResultDocument, Run, Step
-from evalgate.results.scores import model_results, runs_of_all_sides
+from evalgate.results.document import CaseResult, GraderResult, QueryResult, ResultDocument, Run, Step
+from evalgate.results.scores import model_results, queries_of, runs_of_all_sides
 
 WITHHELD = "[withheld]"
 _NOTICE = "Withheld, since it may hold private data. Set `traces` to `all` to see it."
@@ -32,6 +32,11 @@ def withhold(document: ResultDocument, folder: Path, traces: str) -> None:
                 withhold_run(run, public)
             for preference in case.preferences or ():
                 preference.reason = _NOTICE
+    for query in (query for result in model_results(document) for query in queries_of(result)):
+        if is_withheld(traces, reaches_outside=query.reaches_outside):
+            _remove_files(query, folder)
+            for run in runs_of_all_sides(query):
+                withhold_run(run)
 
 
 def withhold_run(run: Run, public_graders: set[str] | None = None) -> None:
@@ -56,7 +61,7 @@ def _withhold_verdict(grader: GraderResult, *, public: bool) -> None:
         grader.explanation = _NOTICE
 
 
-def _remove_files(case: CaseResult, folder: Path) -> None:
+def _remove_files(case: CaseResult | QueryResult, folder: Path) -> None:
     # Files are found by name, since a run that was cut short may have left one that the document does not list.
     traces = (folder / "traces").resolve()
     own = (traces / case.dir).resolve()

@@ -154,11 +154,7 @@ class CaseBuilder:
     def _scaffold_script(self, definition: CaseDefinition) -> Path | None:
         script = self._path(definition, "scaffold_script", definition.context.scaffold_script, "file")
         if script:
-            with script.open("rb") as stream:
-                first_line = stream.readline(10_000)
-            if first_line.endswith(b"\r\n"):
-                fix = "Save it with LF line endings, and add `*.sh text eol=lf` to .gitattributes."
-                definition.problems.warning(Place(script, 1), "Bash misreads a script with CRLF line endings.", fix)
+            check_line_endings(script, definition.problems)
         return script
 
     def _add_dirs(self, definition: CaseDefinition) -> tuple[Path, ...]:
@@ -204,6 +200,14 @@ class CaseBuilder:
         # With the baseline's score known, a minimum Δ becomes a minimum score.
         least = 0.0 if rules.min_delta is None else min(1.0, known + rules.min_delta)
         return replace(rules, two_arms=False, min_delta=None, threshold=max(rules.threshold, least))
+
+
+def check_line_endings(script: Path, problems: Problems) -> None:
+    with script.open("rb") as stream:
+        first_line = stream.readline(10_000)
+    if first_line.endswith(b"\r\n"):
+        fix = "Save it with LF line endings, and add `*.sh text eol=lf` to .gitattributes."
+        problems.warning(Place(script, 1), "Bash misreads a script with CRLF line endings.", fix)
 
 
 def _note_graders_that_inflate_delta(

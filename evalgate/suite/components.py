@@ -47,6 +47,7 @@ class ComponentFinder:
         self.runs_code = any(declared.get(key) for key in _OTHER_CODE_KEYS) or any(
             (folder / name).exists() for name in _OTHER_CODE_FILES
         )
+        self._has_closing_hooks = False
         self._files = list({found.file: found for found in self._find()}.values())
         self._main_agent = self._main_agent_name()
         files = [] if layout.is_placeholder(folder) else self._files
@@ -59,8 +60,10 @@ class ComponentFinder:
         maps = [config.get("mcpServers", config) for config in configs]
         return tuple(dict.fromkeys(name for servers in maps if isinstance(servers, dict) for name in servers))
 
-    def check_hooks(self) -> None:
-        self._configs("hooks", "hooks/hooks.json", "hooks")
+    def has_closing_hooks(self) -> bool:
+        """It also reports the files of hooks that do not load."""
+        configs = self._configs("hooks", "hooks/hooks.json", "hooks")
+        return self._has_closing_hooks or any(_closes_a_run(config.get("hooks", config)) for config in configs)
 
     def _paths(self, key: str, usual: str) -> list[Path]:
         return list(dict.fromkeys([self.folder / usual, *self._declared_paths(key)]))
@@ -158,6 +161,7 @@ class ComponentFinder:
             self.problems.unreadable(Place(found.file), error)
             return None
         self.runs_code |= "hooks" in header
+        self._has_closing_hooks |= _closes_a_run(header.get("hooks"))
         name = own_name = self._without_prefix(as_text(header.get("name")))
         if not (own_name and found.renames):
             name = found.name
@@ -166,14 +170,15 @@ class ComponentFinder:
         else:
             name = ":".join([*found.name.split(":")[:-1], own_name])
         names = tuple(dict.fromkeys(filter(None, [name, own_name])))
+        description = as_text(header.get("description"))
         if found.kind == "agent":
-            return Component("agent", names, found.file, automatic=name != self._main_agent)
-        described = bool(as_text(header.get("description")) or as_text(header.get("when_to_use")))
+            return Component("agent", names, found.file, automatic=name != self._main_agent, description=description)
+        description = " - ".join(filter(None, [description, as_text(header.get("when_to_use"))]))
         manual = is_true(header.get("disable-model-invocation"))
-        if found.kind == "skill" and not (described or manual):
+        if found.kind == "skill" and not (description or manual):
             self._report_undescribed(found, header)
         slash_command = is_true(header.get("user-invocable", True))
-        return Component(found.kind, names, found.file, described and not manual, slash_command)
+        return Component(found.kind, names, found.file, bool(description) and not manual, slash_command, description)
 
     def _report_undescribed(self, found: _PromptFile, header: dict[str, Any]) -> None:
         misspelt = (key for key in header.keys() - {"description"} if did_you_mean(key, ["description"]))
@@ -247,6 +252,10 @@ def _frontmatter(found: _PromptFile) -> dict[str, Any]:
         message = f"Claude Code drops the description of {what}: YAML reads it as a list or a mapping."
         raise UnusableFile(message, "Put all of it in single quotes.", 1)
     return header
+
+
+def _closes_a_run(hooks: Any) -> bool:
+    return isinstance(hooks, dict) and not hooks.keys().isdisjoint(("Stop", "SessionEnd"))
 
 
 def _subfolders(folder: Path) -> list[Path]:

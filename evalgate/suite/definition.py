@@ -116,6 +116,11 @@ class CaseDefinition:
     def name(self) -> str:
         return self.options.name or self.folder.shown.name
 
+    @property
+    def is_routing(self) -> bool:
+        """It stands for a routing.yaml, and not for a case."""
+        return layout.is_routing_file(self.file.name)
+
     def at(self, key: str, *inner: str | int) -> Place:
         """Where the value that counts was written."""
         if self.prompt_md and key == "prompt" and (self.prompt_md.body or not self.prompt):

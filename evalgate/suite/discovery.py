@@ -61,6 +61,8 @@ class _Search:
         if layout.is_virtualenv(entries):
             return
         unread_files.check_group(shown, entries, self.problems)
+        if shown != self.eval_dir.path:
+            unread_files.check_misplaced_routing(shown, entries, self.problems)
         for name, entry in entries.items():
             if is_folder(entry) and self.is_wanted(shown / name) and (path := self.enter(shown / name, entry, trail)):
                 yield from self.visit(shown / name, (*trail, path), layers)

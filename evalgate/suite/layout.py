@@ -32,6 +32,10 @@ def case_files(entries: Entries) -> Entries:
     return found
 
 
+def is_routing_file(name: str) -> bool:
+    return name.lower() in ROUTING_SPELLINGS
+
+
 def is_case(entries: Entries) -> bool:
     # A stray PROMPT.md must not swallow the cases below it, so it counts only beside graders.
     files = case_files(entries)
@@ -40,7 +44,7 @@ def is_case(entries: Entries) -> bool:
 
 def holds_cases(folder: Path | str) -> bool:
     """Routing queries count too."""
-    if any(Path(folder, name).is_file() for name in ROUTING_SPELLINGS):
+    if any(map(is_routing_file, readable_entries(folder))):
         return True
     pending = [folder]
     while pending:

@@ -8,9 +8,10 @@ from evalgate.suite.cases import CaseBuilder
 from evalgate.suite.definition import CaseDefinition, read_definition
 from evalgate.suite.discovery import find_cases
 from evalgate.suite.files import entries_of
-from evalgate.suite.model import Case, Suite
+from evalgate.suite.model import Case, Query, Suite
 from evalgate.suite.plugins import PluginLoader
 from evalgate.suite.problems import Place, Problems, did_you_mean, in_order, quoted_list
+from evalgate.suite.routing import find_routing_files, load_routing
 from evalgate.suite.rules import RuleLoader
 from evalgate.suite.selection import select, shard_of
 from evalgate.suite.targets import Target, resolve_target
@@ -28,31 +29,37 @@ def load_suite(settings: Settings) -> Suite:
         target, plugins, rules, problems, models=settings, runs=settings.runs, mocks_off=settings.mocks == "off"
     )
     definitions = [read_definition(folder, target.root) for folder in find_cases(target, problems)]
-    if not definitions:
+    routing_files = find_routing_files(target, problems)
+    if not (everything := [*definitions, *routing_files]):
         problems.error(Place(), *_why_no_cases(target))
-    selected = select(definitions, settings, problems) if definitions else []
+    selected = select(everything, settings, problems) if everything else []
     _warn_of_duplicate_names(definitions)
     cases: list[Case] = []
-    for definition in selected:
+    for definition in (definition for definition in selected if not definition.is_routing):
         try:
             cases += filter(None, [builder.build(definition)])
         except OSError as error:
             message = f"{quoted(error.filename)} cannot be read: {error.strerror}."
             definition.problems.error(Place(definition.file), message, "Check its path and its permissions.")
         problems.extend(replace(problem, case=definition.name) for problem in definition.problems.found)
+    queries, routed_skills = load_routing([one for one in selected if one.is_routing], builder, problems)
     if target.only is None:
-        rules.warn_of_unused(definitions)
-        if len(cases) == len(definitions):
+        rules.warn_of_unused(everything)
+        if len(cases) == len(definitions) and not routing_files:
             _note_missing_must_not_trigger_case(cases, problems)
-    _note_unpinned_models(cases, settings, problems)
+    _note_unpinned_models(cases, queries, settings, problems)
+    under_test = [*(case.plugins for case in cases), *(query.under_test for query in queries)]
     return Suite(
         root=target.root,
         results_dir=target.results_dir,
-        plugins=tuple(dict.fromkeys(plugin for case in cases for plugin in case.plugins)),
+        plugins=tuple(dict.fromkeys(plugin for each in under_test for plugin in each)),
         cases=shard_of(cases, settings.shard),
         problems=in_order(problems.found),
         cases_found=len(definitions),
         installed=target.installed,
+        queries=shard_of(queries, settings.shard),
+        queries_found=len(queries),
+        routed_skills=tuple(routed_skills),
     )
 
 
@@ -96,10 +103,14 @@ def _note_missing_must_not_trigger_case(cases: Sequence[Case], problems: Problem
         )
 
 
-def _note_unpinned_models(cases: Sequence[Case], settings: ModelSettings, problems: Problems) -> None:
+def _note_unpinned_models(
+    cases: Sequence[Case], queries: Sequence[Query], settings: ModelSettings, problems: Problems
+) -> None:
     risk = "so a new model could look like a change in the plugin."
-    if unpinned := sum(not _is_pinned(case.model) for case in cases):
-        message = f"The model is not pinned for {count(unpinned, 'case')}, {risk}"
+    unpinned = [count(number, "case")] if (number := sum(not _is_pinned(case.model) for case in cases)) else []
+    unpinned += ["the routing queries"] if any(not _is_pinned(query.case.model) for query in queries) else []
+    if unpinned:
+        message = f"The model is not pinned for {' and '.join(unpinned)}, {risk}"
         problems.note(Place(), message, "Pass a full model ID as --model.")
     judged = any(case.has_judge for case in cases)
     if judged and not settings.free_only and not _is_pinned(settings.judge_model):

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -54,6 +54,8 @@ class Component:
     # The model can choose it for itself.
     automatic: bool = True
     slash_command: bool = False
+    # What Claude Code has to list for it: its description, and then any `when_to_use`.
+    description: str = ""
 
     @property
     def name(self) -> str:
@@ -78,6 +80,8 @@ class Plugin:
     user_config: dict[str, UserOption] = field(default_factory=dict)
     # Hooks, language servers or monitors, wherever they are declared: code that runs with no tool grant.
     runs_code: bool = False
+    # It has a Stop or SessionEnd hook, which only a run that goes to its end sets off.
+    has_closing_hooks: bool = False
     # The plugins that it needs beside it, by name.
     dependencies: tuple[str, ...] = ()
     # How far its links may lead: the enclosing marketplace or repository, and at least the suite's root.
@@ -92,9 +96,19 @@ class Plugin:
         """The names of its skills, commands and agents, without the plugin's prefix."""
         return tuple(dict.fromkeys(name for component in self.components for name in component.names))
 
+    def listed_name(self, component: Component) -> str:
+        return f"{self.name}:{component.name}"
+
     def spellings_of(self, component: Component) -> list[str]:
         """What a call may name it."""
         return [f"{prefix}{name}" for name in component.names for prefix in (f"{self.name}:", "", f"/{self.name}:")]
+
+
+def listed_names(plugins: Sequence[Plugin]) -> dict[str, str]:
+    """The name that Claude Code lists for each spelling of the plugins' parts. Of two alike, the first plugin's."""
+    parts = [(plugin, component) for plugin in reversed(plugins) for component in plugin.components]
+    names = {spelling: plugin.listed_name(part) for plugin, part in parts for spelling in plugin.spellings_of(part)}
+    return {spelling: name for spelling, name in names.items() if not spelling.startswith("/")}
 
 
 def as_in_tool_names(name: str) -> str:
@@ -204,6 +218,32 @@ class Case:
         return any(tool.type == "agent" for server in self.mocks for tool in server.tools)
 
 
+@dataclass(frozen=True, eq=False)
+class Query:
+    """A routing query: a case that only asks who takes its prompt. Skills have the names that Claude Code lists."""
+
+    case: Case
+    # The first of the case's plugins. Any others are only installed beside them.
+    under_test: tuple[Plugin, ...]
+    # Any of these should take it. With none, no skill under test should.
+    accepted: tuple[str, ...]
+    # If there are any, only these must stay out.
+    not_skills: tuple[str, ...] = ()
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class RoutedSkill:
+    """A skill, command or agent that routing queries test, and its gates."""
+
+    name: str
+    component: Component
+    min_precision: float
+    min_recall: float
+    # Those that it should take, before sharding.
+    queries_found: int = 0
+
+
 @dataclass(frozen=True)
 class Suite:
     """The cases that a target holds, their plugins, and every problem that was found while loading them."""
@@ -219,3 +259,11 @@ class Suite:
     cases_found: int
     # Named and not given by path, so already trusted.
     installed: bool = False
+    # The shard's routing queries, how many there are in all shards, and the skills that they test.
+    queries: tuple[Query, ...] = ()
+    queries_found: int = 0
+    routed_skills: tuple[RoutedSkill, ...] = ()
+
+    def with_queries_as_cases(self) -> "Suite":
+        """For an evaluator and for checks, to which a query is a case like any other."""
+        return replace(self, cases=(*self.cases, *(query.case for query in self.queries)))

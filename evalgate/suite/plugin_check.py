@@ -27,11 +27,12 @@ _LEFT_OUT = re.compile(r"ignored at runtime|dropped at load|drops this server")
 
 def check_plugins(suite: Suite, claude: Path) -> Suite:
     """The suite without the cases whose plugin does not load, and with a problem for each complaint."""
-    found = plugin_problems((case.plugins for case in suite.cases), claude)
+    found = plugin_problems((case.plugins for case in suite.with_queries_as_cases().cases), claude)
     broken = {plugin for plugin, problems in found.items() if has_error(problems)}
     return replace(
         suite,
         cases=tuple(case for case in suite.cases if broken.isdisjoint(case.plugins)),
+        queries=tuple(query for query in suite.queries if broken.isdisjoint(query.case.plugins)),
         problems=in_order([*suite.problems, *(problem for problems in found.values() for problem in problems)]),
     )
 

@@ -67,7 +67,6 @@ class PluginLoader:
         boundary = link_boundary(folder, self.target.root)
         manifest = self._manifest(folder, boundary)
         components = ComponentFinder(folder, manifest, boundary, self.problems)
-        components.check_hooks()
         return Plugin(
             name=manifest.get("name") or folder.name,
             path=folder,
@@ -77,6 +76,7 @@ class PluginLoader:
             mcp_servers=components.mcp_servers(),
             user_config=_user_options(manifest.get("userConfig")),
             runs_code=components.runs_code,
+            has_closing_hooks=components.has_closing_hooks(),
             dependencies=_dependencies(manifest.get("dependencies")),
             boundary=boundary,
             withheld=tuple(

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from typing import TypeVar
 from unicodedata import normalize
 
 from evalgate.config import Selection
 from evalgate.suite.definition import CaseDefinition
-from evalgate.suite.model import Case
 from evalgate.suite.problems import Place, Problems, did_you_mean, quoted_list
 from evalgate.text import quoted
+
+T = TypeVar("T")
 
 _WRITTEN_NAME = re.compile(r"""^[ \t]*"?name"?[ \t]*:(.*)""", re.MULTILINE)
 
@@ -61,7 +63,7 @@ def _unmatched(flag: str, value: str, known: list[str], problems: Problems) -> N
     problems.error(Place(), f"{flag} {quoted(value)} matches no case.{did_you_mean(value, choices)}", fix)
 
 
-def shard_of(cases: Sequence[Case], shard: tuple[int, int] | None) -> tuple[Case, ...]:
+def shard_of(cases: Sequence[T], shard: tuple[int, int] | None) -> tuple[T, ...]:
     """Every Nth case, so that a group of slow cases is spread over the shards."""
     index, total = shard or (1, 1)
     return tuple(cases[index - 1 :: total])

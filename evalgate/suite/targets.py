@@ -31,7 +31,7 @@ class Target:
     root: Path
     eval_dirs: tuple[EvalDir, ...]
     results_dir: Path
-    # The one case or group that was asked for.
+    # The one case, group or routing.yaml that was asked for.
     only: Path | None = None
     installed: bool = False
 
@@ -44,10 +44,12 @@ def resolve_target(selection: Selection) -> Target:
         results_dir = Path.cwd() / (selection.eval_dir or layout.DEFAULT_EVAL_DIR) / "results"
         return replace(target, results_dir=results_dir, installed=True)
     if not given.is_dir():
+        if layout.is_routing_file(given.name) and (queries := _part_of_suite(given, selection.eval_dir)):
+            return queries
         if given.name not in [entry.name for entry in layout.case_files(entries_of(given.parent)).values()]:
             raise UserError(
                 f"The target {quoted(selection.target)} is not a case file. "
-                "Give a plugin's folder, a folder of its suite, or a prompt.md or case.yaml."
+                "Give a plugin's folder, a folder of its suite, or a prompt.md, case.yaml or routing.yaml in it."
             )
         return _part_of_suite(given.parent, selection.eval_dir) or _lone_case(real(given.parent))
     if layout.is_plugin(given) and not layout.is_case(entries_of(given)):

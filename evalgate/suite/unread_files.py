@@ -16,6 +16,7 @@ from evalgate.text import quoted
 _RULES_NAME = re.compile(r"\.?eval[-_]?gate\.(ya?ml|toml)", re.IGNORECASE)
 _GRADER_FILE = re.compile(rf"\A\s*---\s*\n(?:(?!---).*\n)*?type:\s*[\"']?({'|'.join(GRADER_TYPES)})\b")
 _LISTS_GRADERS = re.compile(r"""^(graders|\s*"graders")\s*:""", re.MULTILINE)
+_LISTS_QUERIES = re.compile(r"^queries\s*:", re.MULTILINE)
 _DATA_SUFFIXES = (".yaml", ".yml", ".json")
 _MOCKS_NAME = re.compile(r"[._]?(mcp[-_])?mocks?", re.IGNORECASE)
 _SCAFFOLD_NAMES = ("scaffold.sh", "setup.sh")
@@ -41,6 +42,14 @@ def check_group(shown: Path, entries: Entries, problems: Problems) -> None:
             message = "This file lists graders, but it is not read: a case is a folder with a case.yaml or a prompt.md."
             problems.warning(Place(shown / name), message, "Move it to <case>/case.yaml.")
     _check_mocks_folder(shown, entries, problems)
+
+
+def check_misplaced_routing(shown: Path, entries: Entries, problems: Problems) -> None:
+    """For a folder below an eval directory."""
+    for name, entry in entries.items():
+        if layout.is_routing_file(name) and _holds(entry, _LISTS_QUERIES):
+            message = f"These queries do not run: {layout.ROUTING_FILE} is read only at the top of the suite."
+            problems.warning(Place(shown / name), message, "Move them there.")
 
 
 def check_case(shown: Path, entries: Entries, used: Sequence[Path], problems: Problems) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from evalgate.results.document import CaseResult, Finding, GraderResult, Run
 from evalgate.results.scores import case_runs, graded_scores, has_unchecked_min_delta, is_slash_command, reaches
 from evalgate.text import count, listed, one_line
+from evalgate.verdict.rivals import rival_findings
 
 # Runs further apart than this disagree on more than a minor grader.
 _UNSTABLE_SPREAD = 0.25
@@ -30,7 +31,7 @@ def diagnose(case: CaseResult) -> list[Finding]:
     lines = [*_limits(case, runs), *_refused_hosts(runs), *_failed_tools(runs)]
     # A broken hook or server explains a score better than anything that could be inferred from it.
     if not any(run.plugin_faults for run in runs):
-        lines = [*_firing(case), *lines, *_instability(case), *_delta(case), *_cost(case)]
+        lines = [*rival_findings(case), *_firing(case), *lines, *_instability(case), *_delta(case), *_cost(case)]
     if has_unchecked_min_delta(case):
         step = "Run it with ablation with-without, or set its min_delta to null."
         lines.append(("no_baseline", f"The minimum Δ was not checked, as the case has one arm. {step}"))

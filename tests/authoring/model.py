@@ -10,6 +10,7 @@ import json
 import frontmatter
 
 from evalgate.authoring.proposals import SYSTEM
+from evalgate.authoring.query_proposals import SYSTEM as QUERY_SYSTEM
 from evalgate.scripted import Reply, ToolUse
 from evalgate.scripted.script import loaded_skill, offered_skills, verdict
 
@@ -20,6 +21,8 @@ _FOLLOWED = "I followed the skill:"
 def journey(request):
     if is_proposer(request):
         return proposing(*proposals(json.loads(request.prompt)))
+    if QUERY_SYSTEM[:60] in request.system_text:
+        return _queries(json.loads(request.prompt))
     return _act(request) if request.is_agent else _judge(request)
 
 
@@ -55,6 +58,13 @@ def proposals(asked):
         "graders": [{"type": "regex", "name": "answers", "pattern": "plain answer"}],
     }
     return triggering + [near_miss] * asked["wanted"].get("should_not_trigger", 0)
+
+
+def _queries(asked):
+    wanted = [skill for skill in asked["skills"] if "definition" in skill]
+    own = [{"prompt": f"A query. {skill['description']}", "skill": skill["name"]} for skill in wanted]
+    unusable = [{"prompt": "/tidy", "skill": None}, {"prompt": "b", "skill": "unknown"}, {"prompt": "c"}, 7, *own]
+    return Reply(json.dumps({"queries": [*own, {"prompt": "A near miss: no.", "skill": None}, *unusable]}))
 
 
 def _act(request):

@@ -11,6 +11,12 @@ def loaded(folder):
     return {case.name: case for case in suite.cases}
 
 
+def routed(folder):
+    """What each routing query of the suite accepts and rules out, by its prompt."""
+    loaded(folder)
+    return {one.case.prompt: (one.accepted, one.not_skills) for one in load_suite(Settings(target=str(folder))).queries}
+
+
 def snapshot(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 

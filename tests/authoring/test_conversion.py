@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.authoring.support import loaded, snapshot
+from tests.authoring.support import loaded, routed, snapshot
 from tests.support import skill, write_files
 
 FILE = "skills/tidy/evals/evals.json"
@@ -90,16 +90,38 @@ def test_converting_again_overwrites_and_repeats_nothing(convert, evalgate):
     assert [case.prompt for case in loaded(evalgate.plugin).values()] == ["Tidy this.", "The same id.", "Another."]
 
 
-def test_a_list_of_queries_becomes_trigger_cases(init, evalgate):
+def test_a_list_of_queries_becomes_routing_queries(init, evalgate):
     queries = [{"query": "Tidy up.", "should_trigger": True}, {"query": "Sing.", "should_trigger": False}]
     evalgate.write({"queries.json": queries}, skill("sing", "Sing."))
     assert "Name it with --skill" in init("--from", "queries.json").stderr
     assert init("--from", "queries.json", "--skill", "tidy").code == 0
-    cases = loaded(evalgate.plugin)
-    assert {name: case.must_not_trigger for name, case in cases.items()} == {
-        "tidy-trigger-1": False,
-        "tidy-no-trigger-2": True,
-    }
+    assert routed(evalgate.plugin) == {"Tidy up.": (("demo:tidy",), ()), "Sing.": ((), ("demo:tidy",))}
+    evalgate.write({"queries.json": [{"query": "Sing.", "should_trigger": True}]})
+    assert "Wrote 1 routing query" in init("--from", "queries.json", "--skill", "sing").stdout
+    assert "as converted before: 1" in init("--from", "queries.json", "--skill", "sing").stdout
+    assert (routed(evalgate.plugin)["Sing."], loaded(evalgate.plugin)) == ((("demo:sing",), ()), {})
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("# Mine\nqueries:\n- prompt: |\n    Old\n\n  skill: null  # kept\n", "\n# Of runs\nruns: 2\n"),
+        ("\ufeffruns: 2\r\nqueries:\r\n    - {prompt: Old, skill: null}", ""),
+        ("# Nothing yet\n", ""),
+    ],
+)
+def test_queries_are_added_to_a_file_that_stays_as_it_is(init, evalgate, before, after):
+    prompt = "Two lines:\n  # no --- comment \u2028 é"
+    evalgate.write({"evals/routing.yaml": before + after, "queries.json": [{"query": prompt, "should_trigger": True}]})
+    assert init("--from", "queries.json").code == 0
+    text = (evalgate.plugin / "evals/routing.yaml").read_bytes().decode()
+    assert (text.startswith(before), text.endswith(after)) == (True, True)
+    assert routed(evalgate.plugin)[prompt] == (("demo:tidy",), ())
+
+
+def test_a_trigger_with_files_of_its_own_stays_a_case(convert, evalgate):
+    convert({"query": "Tidy a.", "should_trigger": True, "files": {"a": "text"}})
+    assert (list(loaded(evalgate.plugin)), routed(evalgate.plugin)) == (["tidy-trigger-1"], {})
 
 
 def test_cases_go_to_the_plugin_that_the_file_belongs_to(init, evalgate, monkeypatch):
@@ -192,7 +214,7 @@ def test_with_no_skill_under_test_a_null_skill_forbids_them_all(init, evalgate):
     routes = [{"query": "a", "expected_skill": "sing"}, {"query": "b", "expected_skill": None}]
     evalgate.write({"routes.json": routes}, skill("sing", "Sing."))
     init("--from", "routes.json")
-    assert list(map(fires, loaded(evalgate.plugin).values())) == [[(True, ["sing"])], [(False, ["tidy", "sing"])]]
+    assert routed(evalgate.plugin) == {"a": (("demo:sing",), ()), "b": ((), ())}
 
 
 def test_a_question_is_judged_by_its_ground_truth_and_its_behaviour(convert, evalgate):
@@ -221,10 +243,7 @@ def test_entries_are_found_in_every_list(init, evalgate, name, content):
     evalgate.write({name: content})
     result = init("--from", name)
     assert (result.code, result.stderr) == (0, "")
-    assert {case.prompt: case.must_not_trigger for case in loaded(evalgate.plugin).values()} == {
-        "Yes.": False,
-        "No.": True,
-    }
+    assert routed(evalgate.plugin) == {"Yes.": (("demo:tidy",), ()), "No.": ((), ())}
 
 
 def test_every_key_that_is_not_used_is_named(init, evalgate):

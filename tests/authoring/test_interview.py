@@ -13,7 +13,7 @@ import pytest
 from evalgate.sandbox.claude import find_claude
 from evalgate.scripted import Fault, Reply, ToolUse
 from tests.authoring.model import is_proposer, journey, proposals, proposing
-from tests.authoring.support import git_init, loaded, snapshot
+from tests.authoring.support import git_init, loaded, routed, snapshot
 from tests.support import PASS, case, skill
 
 INIT = [sys.executable, "-m", "evalgate", "init"]
@@ -64,6 +64,7 @@ def test_an_author_is_interviewed_and_the_first_run_is_free(evalgate, api):
         ("Trust it? [y/N]", "y\n"),
         ("leave it to the model.\r\n>", "It is très tidy.\n"),
         *(("Keep it? [Y/n]", answer) for answer in ("\n", "what\n", "Y\n", "no\n")),
+        ("Keep these queries? [Y/n]", "\n"),
         (".gitignore? [Y/n]", "y\n"),
         ("pull requests? [Y/n]", "n\n"),
     ]
@@ -71,6 +72,8 @@ def test_an_author_is_interviewed_and_the_first_run_is_free(evalgate, api):
     assert (code, list(loaded(evalgate.plugin))) == (0, PROPOSED[:2]), screen
     assert [asked["good_result"] for asked in questions(api)] == ["It is très tidy."]
     assert "Score 1.00 with the plugin, 0.00 without: Δ +1.00" in screen
+    assert routed(evalgate.plugin) == {"A query. Use for tidy.": (("plugin:tidy",), ()), "A near miss: no.": ((), ())}
+    assert "2 of 2 routing queries passed" in screen
     assert f"Spent ${api.bill:.2f}" in screen
     assert ((evalgate.plugin / ".gitignore").exists(), (evalgate.plugin / ".github").exists()) == (True, False)
     assert not (evalgate.plugin / "evals/results/drafts").exists()
