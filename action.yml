@@ -298,7 +298,7 @@ runs:
       env:
         EVALGATE_INPUTS: ${{ toJSON(inputs) }}
         EVALGATE_FOLDER: ${{ steps.prepare.outputs.folder }}
-        EVALGATE_ACTION_IMAGE: ${{ steps.evaluate.outputs.image }}
+        EVALGATE_CONTAINER_RAN: ${{ steps.evaluate.outputs.container-ran }}
         EVALGATE_ARTIFACT_URL: ${{ steps.upload.outputs.artifact-url }}
       run: exec python3 -BES -m evalgate.action.host publish
 

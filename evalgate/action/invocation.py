@@ -96,6 +96,10 @@ class Invocation:
         return self.folder.parent / "images"
 
     @property
+    def image_archive(self) -> Path:
+        return self.images / "images.tar"
+
+    @property
     def results(self) -> Path:
         return self.folder / "results"
 

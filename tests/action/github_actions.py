@@ -23,7 +23,7 @@ def restore(store, given):
     for ref, prefix in product((os.environ["GITHUB_REF"], "refs/heads/main"), prefixes):
         for entry, facts in reversed(entries(store / "caches")):
             if (facts["ref"], facts["path"]) == (ref, _place(given)) and facts["key"].startswith(prefix):
-                shutil.copytree(entry, given["path"], dirs_exist_ok=True)
+                shutil.copytree(entry, given["path"], symlinks=True, dirs_exist_ok=True)
                 return
 
 
@@ -61,7 +61,7 @@ def _add(folder, source, **facts):
         (folder / identity).mkdir(parents=True)
         shutil.copyfile(source, folder / identity / Path(source).name)
     else:
-        shutil.copytree(source, folder / identity)
+        shutil.copytree(source, folder / identity, symlinks=True)
     (folder / f"{identity}.json").write_text(json.dumps(facts))
     return identity
 

@@ -57,7 +57,7 @@ class Host:
         """All steps, as action.yml runs them. Returns the exit code."""
         assert self.evaluate(variables, **inputs).returncode == 0
         outputs = self.runner.outputs
-        assert self.step("publish", EVALGATE_ACTION_IMAGE=outputs.get("image", "")).returncode == 0
+        assert self.step("publish", EVALGATE_CONTAINER_RAN=outputs.get("container-ran", "")).returncode == 0
         return self.step("finish", EVALGATE_EXIT_CODE=outputs["exit-code"]).returncode
 
     def calls(self, verb):

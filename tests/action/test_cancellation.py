@@ -54,7 +54,7 @@ def test_a_cancelled_job_keeps_its_results_and_leaves_nothing_else(runner, model
     outputs = runner.outputs
     assert (outputs["exit-code"], outputs["partial-reason"], outputs["save"]) == ("130", "interrupted", "true")
 
-    assert start("publish", EVALGATE_ACTION_IMAGE=outputs["image"]).wait() == 0
+    assert start("publish", EVALGATE_CONTAINER_RAN=outputs["container-ran"]).wait() == 0
     assert start("finish", EVALGATE_EXIT_CODE=outputs["exit-code"]).wait() == 130
     assert json.loads(Path(outputs["results-path"]).read_text())["signal"] == "SIGINT"
     assert "Incomplete" in runner.summary and github.comments == []

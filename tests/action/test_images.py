@@ -1,5 +1,6 @@
 """When the images are restored, built and saved, against a `docker` command that notes how it is called."""
 
+import json
 import shutil
 from pathlib import Path
 from unittest.mock import Mock
@@ -32,6 +33,17 @@ def test_an_engine_that_has_the_images_neither_restores_nor_builds(host, runner)
         "false",
         [],
     )
+
+
+def test_a_second_use_in_the_job_starts_as_the_image_would_from_what_the_first_restored(host, runner):
+    folder = Path(host.prepare()["images"])
+    write_files(folder, {"images.tar": "", action_tag(runner).replace(":", "-") + "/venv/file": ""})
+    host.fake["prints"]["image"] = default_tag()
+    for _ in range(2):
+        assert host.use() == 0
+    assert (len(host.calls("load")), host.calls("build")) == (1, [])
+    python, *arguments = json.loads((ROOT / "Dockerfile").read_text().rpartition("ENTRYPOINT")[2])
+    assert host.calls("run")[-1][0][-5:] == [f"--entrypoint={python}", default_tag(), *arguments, "publish"]
 
 
 def test_a_damaged_entry_is_built_again_with_a_notice(host, runner):
@@ -93,7 +105,7 @@ def test_the_toolchain_is_cached_unless_it_may_hold_a_private_image(host, runner
     host.step("export")
     [(arguments, _)] = host.calls("save")
     toolchain = Image(Mock(), None, runner.workspace / "lines", {}, print).tag
-    assert arguments[2:] == [default_tag(), action_tag(runner), *[toolchain] * cached]
+    assert arguments[2:] == [default_tag(), *[toolchain] * cached]
 
 
 def test_images_that_cannot_be_exported_are_not_saved(host, runner):

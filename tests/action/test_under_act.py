@@ -79,22 +79,23 @@ def test_a_change_is_paid_for_once_through_the_merge_queue_and_on_main(repositor
 
 
 def test_a_fresh_runner_takes_its_images_from_the_cache_of_main(repository, docker_environ):
-    def forget_the_image(log):
-        [tag] = set(re.findall(r"evalgate-action:\w{16}", log))
-        subprocess.run(["docker", "rmi", tag], env=docker_environ, check=True)
+    def forget_the_images(log):
+        tags = set(re.findall(r"evalgate-(?:action|sandbox):\w{16}", log))
+        subprocess.run(["docker", "rmi", *tags], env=docker_environ, check=False)
 
-    # A version of the action that the engine does not have.
-    (repository.folder / "actions/evalgate/evalgate/version.txt").write_text(str(repository.folder))
+    # Images whose tags the engine does not have, though it has their layers.
+    with (repository.folder / "actions/evalgate/Dockerfile").open("a") as recipe:
+        recipe.write(f"# {repository.folder}\n")
     workflow = example("evalgate.yml", dry_run=True)
     cold = repository.push(workflow)
-    forget_the_image(cold.log)
+    forget_the_images(cold.log)
     warm = repository.pull_request(workflow, events.FORK)
-    forget_the_image(cold.log)
+    forget_the_images(cold.log)
 
     assert ["Build the images" in run.log for run in (cold, warm)] == [True, False]
     assert warm.jobs == {"evalgate": "success"} and cold.artifacts == warm.artifacts == {}
     assert [facts["ref"] for _, facts in github_actions.entries(repository.store / "caches")] == ["refs/heads/main"]
-    shutil.rmtree(repository.store / "caches")
+    shutil.rmtree(repository.folder)
 
 
 def test_a_plugin_with_an_npm_dependency_and_a_guard_goes_red_when_the_guard_cannot_start(repository, github, model):

@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
@@ -54,8 +54,11 @@ def pull_if_missing(image: str, environ: Mapping[str, str], deadline: Deadline) 
         print(inert(pulled.stderr), end="", flush=True)
 
 
-def run_container(image: str, step: str, invocation: Invocation, environ: Mapping[str, str], seconds: float) -> int:
-    """Returns the container's exit status. Raises TimeoutExpired if it still runs after that many seconds."""
+def run_container(what: Sequence[str], invocation: Invocation, environ: Mapping[str, str], seconds: float) -> int:
+    """`what` ends the command line, with the image and its arguments.
+
+    Returns the container's exit status. Raises TimeoutExpired if it still runs after that many seconds.
+    """
     remove_container(invocation, environ)
     # Results and the plugin have the same paths inside and outside.
     shared = [Path(environ["GITHUB_WORKSPACE"]), Path(environ["RUNNER_TEMP"])]
@@ -76,10 +79,10 @@ def run_container(image: str, step: str, invocation: Invocation, environ: Mappin
             *(f"--env={setting}" for setting in (f"TMPDIR={invocation.scratch}", "HOME=/tmp")),
             # A name without a value takes it from docker's own environment, so no secret is in argv.
             *(f"--env={name}" for name in variables),
-            *(_mount(path, path) for path in shared),
+            *(mount(path, path) for path in shared),
             *_engine_options(address, invocation.folder.stat(), environ),
         ]
-        command = ["docker", "run", *options, image, step]
+        command = ["docker", "run", *options, *what]
         with subprocess.Popen(command, env={**environ, **variables}, start_new_session=True) as client:
             # A cancelled job's signals go on to the container, so that it writes what it has.
             for cancellation in (signal.SIGINT, signal.SIGTERM):
@@ -183,11 +186,11 @@ def _engine_options(address: str, owner: os.stat_result, environ: Mapping[str, s
         options.append("--userns=host")
     if address.startswith("unix://"):
         path = Path(address.removeprefix("unix://"))
-        options += [*([] if rootless else [f"--group-add={path.stat().st_gid}"]), _mount(path, _SOCKET)]
+        options += [*([] if rootless else [f"--group-add={path.stat().st_gid}"]), mount(path, _SOCKET)]
     return options
 
 
-def _mount(source: Path | str, target: Path | str) -> str:
+def mount(source: Path | str, target: Path | str) -> str:
     # The option is a line of CSV, and a path may hold commas.
     fields = ('"' + field.replace('"', '""') + '"' for field in (f"source={source}", f"target={target}"))
     return f"--mount=type=bind,{','.join(fields)}"

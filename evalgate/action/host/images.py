@@ -1,8 +1,13 @@
-"""Gets the action's images onto the engine: from the Actions cache where it has them, and otherwise by building."""
+"""Gets the action's images onto the engine: from the Actions cache where it has them, and otherwise by building.
+
+The cache holds the action's own image as the sandbox image and a folder to mount on it, since an engine takes several
+times as long to load a layer as the cache takes to unpack the same files.
+"""
 
 import hashlib
 import re
 import shutil
+import subprocess
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 
 from evalgate.action.host.claude import install_claude
-from evalgate.action.host.docker import ACTION_ROOT, build, docker, is_installed
+from evalgate.action.host.docker import ACTION_ROOT, build, docker, is_installed, mount
 from evalgate.action.inputs import Deadline, Inputs
 from evalgate.action.invocation import Invocation
 from evalgate.action.step_output import annotate
@@ -24,6 +29,9 @@ from evalgate.text import one_line
 # What .dockerignore lets into the action's image.
 _SOURCES = ("Dockerfile", "entrypoint.py", "requirements.txt", "evalgate/**/*")
 _NO_SOURCE = re.compile(r"/(__pycache__|evals/results)/")
+# What the Dockerfile's stage `action` adds below /opt, and how it starts.
+_FOLDERS = ("venv", "evalgate")
+_PYTHON, _ARGUMENTS = "/opt/venv/bin/python", ("-P", "/opt/evalgate/entrypoint.py")
 _EXPORT_SECONDS = 600
 
 
@@ -32,7 +40,7 @@ class Images:
 
     def __init__(self, inputs: Inputs, invocation: Invocation, environ: Mapping[str, str]) -> None:
         self._inputs, self._invocation, self._environ = inputs, invocation, environ
-        self._archive = invocation.images / "images.tar"
+        self._archive = invocation.image_archive
         # Whether this job had to make something that the cache entry should hold.
         self.is_new = False
 
@@ -47,11 +55,18 @@ class Images:
         }
         return f"evalgate-action:{digest(sources, company_certificates(self._environ))[:16]}"
 
+    def start(self, step: str) -> list[str]:
+        """The end of the `docker run` command for one of the container's steps."""
+        if not self._files.exists():
+            return [self.action, step]
+        mounts = (f"{mount(self._files / name, f'/opt/{name}')},readonly" for name in _FOLDERS)
+        return [*mounts, f"--entrypoint={_PYTHON}", default_tag(), *_ARGUMENTS, step]
+
     def cache_outputs(self, context: Context) -> dict[str, object]:
         """Nothing to restore if the engine has the images, as a self-hosted runner's does."""
         # The next step names what is wrong.
         with suppress(UserError):
-            if is_installed(self._environ) and not self._inputs.mistakes and self._missing():
+            if is_installed(self._environ) and not self._inputs.mistakes and set(self._tags) - self._on_engine():
                 architecture = docker(self._environ, "version", "--format", "{{.Server.Arch}}").stdout.strip()
                 # Each month starts afresh, to get Debian's security updates.
                 prefix = f"{self.action.replace(':', '/')}/{architecture}/{time.strftime('%Y-%m', time.gmtime())}/"
@@ -70,10 +85,11 @@ class Images:
             self._archive.unlink()
             if loaded.returncode:
                 annotate("notice", f"The cached images did not load, so they are built. {one_line(loaded.stderr)}")
-        missing = self._missing()
-        self.is_new = bool(missing)
+        present = self._on_engine()
+        self.is_new = not present.issuperset(self._tags)
         # The run itself adds the user's Dockerfile lines.
-        if missing & {default_tag(), self.action}:
+        if default_tag() not in present or not (self.action in present or self._files.exists()):
+            shutil.rmtree(self._files, ignore_errors=True)
             build({"sandbox": default_tag(), "action": self.action}, self._environ, deadline)
 
     def provide_claude(self, deadline: Deadline) -> Path:
@@ -91,16 +107,41 @@ class Images:
     def export(self) -> bool:
         """Fills the cache entry's folder. It fails if an image did not build, since an entry cannot be replaced."""
         self._invocation.images.mkdir(exist_ok=True)
-        for other in set(self._invocation.images.iterdir()) - {self._kept_claude}:
+        for other in set(self._invocation.images.glob("claude-*")) - {self._kept_claude}:
             other.unlink()
-        saved = docker(self._environ, "save", f"--output={self._archive}", *self._tags, seconds=_EXPORT_SECONDS)
-        if saved.returncode:
-            print(f"The images were not cached. {one_line(saved.stderr)}", flush=True)
-        return saved.returncode == 0
+        try:
+            self._export("save", f"--output={self._archive}", *self._tags)
+            if not self._files.exists():
+                self._export_files()
+        except subprocess.CalledProcessError as error:
+            print(f"The images were not cached. {one_line(error.stderr)}", flush=True)
+            return False
+        return True
+
+    def _export_files(self) -> None:
+        draft, container = self._invocation.scratch / self._files.name, self._export("create", self.action)
+        draft.mkdir()
+        try:
+            for name in _FOLDERS:
+                self._export("cp", f"{container}:/opt/{name}", str(draft / name))
+        finally:
+            docker(self._environ, "rm", container)
+        draft.rename(self._files)
+
+    def _export(self, *arguments: str) -> str:
+        done = docker(self._environ, *arguments, seconds=_EXPORT_SECONDS)
+        done.check_returncode()
+        return done.stdout.strip()
+
+    @property
+    def _files(self) -> Path:
+        """It stays until the job ends, for further uses of the action."""
+        return self._invocation.images / self.action.replace(":", "-")
 
     @cached_property
     def _tags(self) -> list[str]:
-        tags = [default_tag(), self.action]
+        """The images that runs start from."""
+        tags = [default_tag()]
         # Forks can read the cache, so it gets nothing of an image that may be private.
         if self._inputs["dockerfile"] and not self._inputs["image"]:
             with suppress(UserError):
@@ -119,6 +160,6 @@ class Images:
     def _kept_claude(self) -> Path:
         return self._invocation.images / f"claude-{self._pinned_claude}"
 
-    def _missing(self) -> set[str]:
+    def _on_engine(self) -> set[str]:
         listed = docker(self._environ, "image", "ls", "--format", "{{.Repository}}:{{.Tag}}")
-        return set(self._tags) - set(listed.stdout.split())
+        return set(listed.stdout.split())

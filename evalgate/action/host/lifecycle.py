@@ -19,7 +19,7 @@ from evalgate.bugs import LOG_NAME, BugLog
 from evalgate.errors import Unscored, UserError
 from evalgate.github.context import Context
 
-_IMAGE_VARIABLE = "EVALGATE_ACTION_IMAGE"
+_CONTAINER_RAN_VARIABLE = "EVALGATE_CONTAINER_RAN"
 _SIGNAL_CODES = (130, 143)
 _MEANINGS = {"1": "The check failed", "2": "The result is incomplete"}
 # How long the container may take past the deadline, to stop its runs and write the result.
@@ -78,12 +78,14 @@ def collect(environ: Mapping[str, str]) -> int:
 
 
 def publish(environ: Mapping[str, str]) -> int:
-    """Uses the container if that made the result. Otherwise the step before has set no image."""
-    invocation, image = Invocation.of(environ), environ.get(_IMAGE_VARIABLE)
-    with suppress(OSError, subprocess.TimeoutExpired):
-        if image and run_container(image, "publish", invocation, environ, _PUBLISH_SECONDS) == 0:
-            return 0
-    fallback.publish_without_container(Inputs(environ), invocation, Context.read(environ), environ)
+    """Uses the container if that made the result."""
+    inputs, invocation = Inputs(environ), Invocation.of(environ)
+    if environ.get(_CONTAINER_RAN_VARIABLE):
+        with suppress(OSError, subprocess.TimeoutExpired):
+            what = Images(inputs, invocation, environ).start("publish")
+            if run_container(what, invocation, environ, _PUBLISH_SECONDS) == 0:
+                return 0
+    fallback.publish_without_container(inputs, invocation, Context.read(environ), environ)
     return 0
 
 
@@ -94,11 +96,12 @@ def export(environ: Mapping[str, str]) -> int:
 
 
 def finish(environ: Mapping[str, str]) -> int:
-    """Leaves only the results behind, and ends with the exit code."""
+    """Leaves only the results and what a further use in the job needs, and ends with the exit code."""
     invocation = Invocation.of(environ)
     remove_container(invocation, environ)
-    for folder in (invocation.scratch, invocation.recordings, invocation.additions, invocation.images):
+    for folder in (invocation.scratch, invocation.recordings, invocation.additions):
         shutil.rmtree(folder, ignore_errors=True)
+    invocation.image_archive.unlink(missing_ok=True)
     code = environ["EVALGATE_EXIT_CODE"]
     if code in _MEANINGS:
         print(f"{_MEANINGS[code]} (exit code {code}). The job summary and the errors above say why.")
@@ -128,12 +131,12 @@ def _evaluate(inputs: Inputs, invocation: Invocation, environ: Mapping[str, str]
     if inputs["claude-version"] and not inputs.merging:
         environ = {**environ, CLAUDE_VARIABLE: str(images.provide_claude(deadline))}
     set_outputs(environ, {"images-are-new": images.is_new})
-    status = run_container(images.action, "evaluate", invocation, environ, deadline.seconds_left + _GRACE_SECONDS)
+    status = run_container(images.start("evaluate"), invocation, environ, deadline.seconds_left + _GRACE_SECONDS)
     # A dry run has no result, and neither has a shard that could not start.
     has_verdict = invocation.document.exists() or (inputs.dry_run if status == 0 else bool(inputs["shard"]))
     if status not in _SIGNAL_CODES and not (status in (0, 1, 2) and has_verdict):
         raise Unscored("sandbox_error", docker.explain_exit_status(status))
-    set_outputs(environ, {"image": images.action})
+    set_outputs(environ, {"container-ran": True})
     return status
 
 
