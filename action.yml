@@ -158,6 +158,9 @@ outputs:
   delta:
     description: The mean Δ. Empty if the result is partial, or if no case was scored both with and without the plugin.
     value: ${{ steps.evaluate.outputs.delta }}
+  answer:
+    description: "How the change compares with the base. One of: better, worse, same, undecided. Empty if nothing was compared."
+    value: ${{ steps.evaluate.outputs.answer }}
   cost-usd:
     description: The money spent.
     value: ${{ steps.evaluate.outputs.cost-usd }}

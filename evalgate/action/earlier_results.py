@@ -37,7 +37,8 @@ _UNKNOWN_MODEL = "The provider does not know the model"
 
 def with_earlier_results(settings: Settings, inputs: Inputs, invocation: Invocation, context: Context) -> Settings:
     """Fills in the base and the history that the inputs leave open. Without GitHub's help the run goes on."""
-    wants_history = _extends_trend(settings, inputs, context)
+    # Only the default branch keeps a history, and it says nothing of the code on another base branch.
+    wants_history = not settings.history and context.base_branch == context.default_branch
     if settings.dry_run or not inputs["github-token"] or (settings.base and not wants_history):
         return settings
     search = _Search(Connection(context, inputs["github-token"]), invocation, with_history=wants_history)
@@ -45,24 +46,29 @@ def with_earlier_results(settings: Settings, inputs: Inputs, invocation: Invocat
         search.run(context)
     except GitHubFailed as failure:
         level = "warning" if settings.fail_on_regression or not failure.forbidden else "notice"
-        annotate(level, f"Earlier results could not be read, so there is no base and no trend. {failure}")
+        annotate(level, f"Earlier results could not be read, so there is no base result and no history. {failure}")
         # A history that started afresh here would hide the real one from the next run.
         return settings
-    if search.history:
-        invocation.history.write_text(search.history.model_dump_json(indent=2), encoding="utf-8")
-    if not (search.base or settings.base):
+    if not (search.base or settings.base or settings.against):
         absent = f"There is no complete result from {one_line(context.base_branch)} to compare with yet."
-        if settings.fail_on_regression:
+        if settings.fail_on_regression and not settings.against_missing:
             annotate("warning", f"{absent} `fail-on-regression` needs a workflow that runs on pushes to that branch.")
         else:
             print(absent, flush=True)
-    history = invocation.history if wants_history else settings.history
-    return replace(settings, base=settings.base or search.base, history=history)
+    settings = replace(settings, base=settings.base or search.base)
+    if not wants_history:
+        return settings
+    extends = _extends_trend(settings, inputs, context)
+    # A copy that is only read stays out of the artifact, where a later run would take it for the branch's.
+    path = invocation.history if extends else invocation.scratch / "base-history.json"
+    if search.history:
+        path.write_text(search.history.model_dump_json(indent=2), encoding="utf-8")
+    return replace(settings, history=path, history_read_only=not extends) if search.history or extends else settings
 
 
 def _extends_trend(settings: Settings, inputs: Inputs, context: Context) -> bool:
     """Only the default branch's own commit belongs in its trend, and a job may have checked out another."""
-    if not context.on_default_branch or settings.history or settings.shard or inputs.pull_request:
+    if not context.on_default_branch or settings.shard or inputs.pull_request:
         return False
     target = Path(settings.target)
     folder = next(path for path in (target, *target.parents) if path.is_dir())
@@ -119,8 +125,7 @@ class _Search:
 
     def _add_history(self, history: History, document: ResultDocument | None) -> None:
         if self.history:
-            known = {entry.model_dump_json() for entry in self.history.entries}
-            self.history.entries += [entry for entry in history.entries if entry.model_dump_json() not in known]
+            self.history.absorb(history)
             return
         self.history = history
         if document and document.started_at:

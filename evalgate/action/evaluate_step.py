@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from evalgate.action.earlier_results import with_earlier_results
 from evalgate.action.inputs import DEFAULTS, Deadline, Inputs, input_label, require_mounted
-from evalgate.action.invocation import CLAUDE_VARIABLE, KEY_FIELD, Invocation
+from evalgate.action.invocation import AGAINST_VARIABLE, BASE_COMMIT_VARIABLE, CLAUDE_VARIABLE, KEY_FIELD, Invocation
 from evalgate.action.merging import merge_shards
 from evalgate.action.step_output import failed_result, set_outputs
 from evalgate.bugs import LOG_NAME, BugLog, logging_bugs
@@ -60,7 +60,8 @@ def _result(
     if inputs.merging:
         document = merge_shards(inputs, invocation, settings, settings.traces, environ)
         # The shards may have checked out another commit than the branch's.
-        settings = settings if inputs["history"] or document.commit == context.sha else replace(settings, history=None)
+        if not (inputs["history"] or document.commit == context.sha):
+            settings = replace(settings, history_read_only=True)
         with logging_bugs(environ, invocation.results / LOG_NAME):
             present(document, invocation.results, settings, Progress())
     else:
@@ -82,6 +83,10 @@ def _read_settings(inputs: Inputs, invocation: Invocation, context: Context, env
                 require_mounted(chosen[name], dashed(name), environ)
     if _is_keyless(context, environ):
         chosen["cache"] = "only"
+    if AGAINST_VARIABLE in environ:
+        chosen["against"] = environ[AGAINST_VARIABLE]
+    elif inputs["against"]:
+        require_mounted(Path(inputs["against"]), "against", environ)
     target = inputs["path"] or "."
     require_mounted(Path(target), "path", environ)
     return Settings(
@@ -91,6 +96,7 @@ def _read_settings(inputs: Inputs, invocation: Invocation, context: Context, env
         cache_public=True,
         output_dir=invocation.results,
         claude=Path(environ[CLAUDE_VARIABLE]) if CLAUDE_VARIABLE in environ else None,
+        against_missing=environ.get(BASE_COMMIT_VARIABLE),
         **chosen,
     )
 
@@ -129,6 +135,7 @@ def _record(document: ResultDocument, invocation: Invocation, environ: Mapping[s
         "partial-reason": document.partial_reason,
         "score": means.overall_score,
         "delta": means.mean_delta,
+        "answer": document.base.answer if document.base else None,
         "cost-usd": document.cost_usd,
         "results-path": invocation.document,
     }

@@ -15,6 +15,8 @@ from evalgate.values import split_words
 
 FOLDER_VARIABLE = "EVALGATE_FOLDER"
 CLAUDE_VARIABLE = "EVALGATE_ACTION_CLAUDE"
+AGAINST_VARIABLE = "EVALGATE_ACTION_AGAINST"
+BASE_COMMIT_VARIABLE = "EVALGATE_ACTION_BASE_COMMIT"
 ARTIFACT_URL_VARIABLE = "EVALGATE_ARTIFACT_URL"
 
 # The action notes its name for the suite in results.json, so that `evalgate comment` updates the same comment.

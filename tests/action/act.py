@@ -63,6 +63,7 @@ class Repository:
         self._git("init", "--quiet", "--initial-branch=main")
         self._git("remote", "add", "origin", f"https://github.com/{REPOSITORY}")
         self.commit()
+        self.first_commit = self.head
         self._actions = _local_actions(folder / "actions")
 
     def commit(self):
@@ -90,7 +91,7 @@ class Repository:
         _, earlier = self.github.pulls[7]
         self.github.pulls[7] = (f"{source.partition('/')[0]}:change", [*earlier, self.head])
         own = self.github.may_write = source == REPOSITORY
-        event = events.pull_request(self.head, source)
+        event = events.pull_request(self.head, source, base_commit=self.first_commit)
         return self._run(workflow, "pull_request", event, "change", own=own, **options)
 
     @property

@@ -13,7 +13,8 @@ from pathlib import Path
 
 def checkout(store, given):
     subprocess.run(["git", "init", "--quiet"], check=True)
-    subprocess.run(["git", "fetch", "--quiet", store / "repository", given["ref"] or "HEAD"], check=True)
+    subprocess.run(["git", "config", "remote.origin.url", f"file://{store}/repository"], check=True)
+    subprocess.run(["git", "fetch", "--quiet", "--depth=1", "origin", given["ref"] or "HEAD"], check=True)
     subprocess.run(["git", "checkout", "--quiet", "--force", "FETCH_HEAD"], check=True)
 
 

@@ -9,7 +9,7 @@ import pytest
 import entrypoint
 from evalgate.action import evaluate_step
 from evalgate.action.inputs import Inputs
-from evalgate.action.invocation import Invocation
+from evalgate.action.invocation import AGAINST_VARIABLE, BASE_COMMIT_VARIABLE, Invocation
 from evalgate.errors import UserError
 from evalgate.results.document import ProblemInfo, Shard
 from evalgate.results.storage import write_document
@@ -62,6 +62,13 @@ def test_empty_inputs_keep_the_threshold_the_cap_and_the_container(act):
     assert (settings.sandbox, settings.cache_public, settings.target) == ("docker", True, ".")
 
 
+def test_the_run_gets_the_commits_that_the_runner_fetched(act, runner):
+    assert act(None, against="v1").settings.against == "v1"
+    runner.environ |= {AGAINST_VARIABLE: FIRST, BASE_COMMIT_VARIABLE: MAIN}
+    settings = act(None, against="v1").settings
+    assert (settings.against, settings.against_missing) == (FIRST, MAIN)
+
+
 def test_inputs_become_settings_and_credentials(act, runner):
     runner.environ |= {"ANTHROPIC_API_KEY": "from-env", "ANTHROPIC_BASE_URL": ""}
     seen = act(
@@ -83,6 +90,7 @@ def test_inputs_become_settings_and_credentials(act, runner):
     [
         ({"threshold": "80"}, "The input `threshold`: cannot use '80'"),
         ({"junit": "../junit.xml"}, "The input `junit`: the action cannot see"),
+        ({"against": "/opt/evalgate"}, "The input `against`: the action cannot see"),
         ({"path": "/opt/evalgate"}, "The input `path`: the action cannot see"),
     ],
 )

@@ -250,6 +250,7 @@ def test_uses_that_measure_different_things_get_different_names(host, runner):
         {"model": "opus", "tag": "smoke"},
         {"model": "opus", "shard": "1/2"},
         {"shard": "1/2"},
+        {"models": "sonnet,\n opus"},
         {"pull_request": "7"},
         {"name": 'a/b: "c"'},
     ]
@@ -263,6 +264,7 @@ def test_uses_that_measure_different_things_get_different_names(host, runner):
         "evalgate-results.opus-smoke",
         "evalgate-results.shard-1-of-2.opus",
         "evalgate-results.shard-1-of-2",
+        "evalgate-results.sonnet-opus",
         "evalgate-results.pull-request-7",
         "evalgate-a-b-c-63eee6",
     ]

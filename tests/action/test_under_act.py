@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from evalgate.scripted import Reply, ToolUse
+from evalgate.scripted.demo import demo_script
 from tests.action import github_actions
 from tests.action.act import KEY, example, with_uses
 from tests.github import events
@@ -78,6 +79,21 @@ def test_a_change_is_paid_for_once_through_the_merge_queue_and_on_main(repositor
         assert (run.jobs, model.requests) == ({"evalgate": "success"}, []) and "Took over" in run.log
 
 
+def test_without_a_base_result_each_model_is_compared_with_the_base_commit_in_one_comment(repository, github):
+    inputs = {"model": "", "models": "claude-sonnet-5 claude-opus-5", "case": "review-index", "ablation": "none"}
+    rewrite_skill(repository, "INVALID index", "thing")
+    run = repository.pull_request(example("evalgate.yml", runs=1, max_runs=1, fail_on_regression=True, **inputs))
+
+    [outputs], [comment] = run.outputs, github.comments
+    assert run.artifacts.keys() == {outputs["artifact-name"], f"recordings-of-{outputs['artifact-name']}"}
+    result = run.result(outputs["artifact-name"])
+    for each in (result, *result["otherModels"]):
+        assert each["base"]["commit"] == repository.first_commit
+        assert (each["cases"][0]["base"]["scores"], each["cases"][0]["aggregates"]["score"]) == ([1], 0.5)
+    assert all(model in comment["body"] for model in inputs["models"].split()) and outputs["answer"]
+    assert TOKEN not in run.log
+
+
 def test_a_fresh_runner_takes_its_images_from_the_cache_of_main(repository, docker_environ):
     def forget_the_images(log):
         tags = set(re.findall(r"evalgate-(?:action|sandbox):\w{16}", log))
@@ -146,6 +162,10 @@ def test_each_use_in_a_job_has_its_own_result(repository, github):
 
 
 def test_a_fork_is_judged_from_recordings_or_not_evaluated(repository, github, model):
+    listed = {"name": "listed", "type": "tool_used", "tool": "Bash"}
+    write_files(repository.tree, case("varies", listed, prompt="List it.", allowed_tools=["Bash"], tags=["smoke"]))
+    varying = steps(Reply(ToolUse("Bash", {"command": "date +%N; ls -la"})))
+    model.script = lambda request: (varying if "List it." in request.prompt else demo_script)(request)
     workflow = example("evalgate.yml", runs=1, tag="smoke")
     repository.push(workflow)
     model.reset()

@@ -9,9 +9,9 @@ def push(branch="main"):
     return {"ref": f"refs/heads/{branch}", "repository": {"full_name": REPOSITORY, "default_branch": "main"}}
 
 
-def pull_request(commit, source=REPOSITORY, base="main"):
+def pull_request(commit, source=REPOSITORY, base="main", base_commit="a" * 40):
     head = {"sha": commit, "ref": "change", "repo": source and {"full_name": source}}
-    pull = {"number": 7, "head": head, "base": {"ref": base}}
+    pull = {"number": 7, "head": head, "base": {"ref": base, "sha": base_commit}}
     return {"action": "synchronize", "number": 7, "pull_request": pull, "repository": push()["repository"]}
 
 

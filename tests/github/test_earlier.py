@@ -111,17 +111,29 @@ def test_the_history_comes_from_the_newest_run_that_has_a_sound_one(upload, look
     assert (base_of(settings), points_of(settings)) == ("run-4", ["newer"])
 
 
-@pytest.mark.parametrize(("inputs", "settings"), [({"shard": "1/2"}, {"shard": (1, 2)}), ({"pull_request": "7"}, {})])
-def test_shards_and_reviewed_commits_get_the_base_and_no_history(upload, look, runner, inputs, settings):
+@pytest.mark.parametrize(
+    ("trigger", "inputs", "settings"),
+    [
+        (("push", events.push()), {"shard": "1/2"}, {"shard": (1, 2)}),
+        (("workflow_dispatch", events.push()), {"pull_request": "7"}, {}),
+        (("pull_request", events.pull_request(FIRST)), {}, {}),
+        (("merge_group", events.merge_group(7, MAIN)), {}, {}),
+        (("push", events.push("change")), {}, {}),
+    ],
+)
+def test_others_read_the_history_of_main_and_upload_none(upload, look, runner, trigger, inputs, settings):
     upload(1, files=history("first"))
-    runner.on("workflow_dispatch", events.push())
+    upload(2, files=history("forged"), head_repository=2)
+    runner.on(*trigger)
     runner.give(**inputs)
     found = look(**settings)
-    assert (base_of(found), found.history) == ("run-1", None)
+    assert (base_of(found), points_of(found), found.history_read_only) == ("run-1", ["first"], True)
+    assert not list(runner.temp.glob("evalgate/*/results/*"))
 
 
-def test_a_given_base_is_kept(look, github, tmp_path):
-    assert (look(base=tmp_path).base, github.requests) == (tmp_path, [])
+def test_a_given_base_and_history_are_kept(look, github, tmp_path):
+    given = {"base": tmp_path / "base", "history": tmp_path / "history"}
+    assert (look(**given), github.requests) == (Settings(**given), [])
 
 
 def test_a_refusal_names_the_permission_and_stops_nothing(look, github, capsys):
@@ -148,10 +160,10 @@ def test_only_a_pull_request_is_compared_with_a_later_run(upload, look, runner, 
     assert base_of(look()) == expected
 
 
-@pytest.mark.parametrize("gated", [True, False])
-def test_a_regression_gate_without_a_base_gets_a_warning(look, capsys, gated):
-    assert look(fail_on_regression=gated).base is None
-    assert ("::warning" in capsys.readouterr().out) == gated
+@pytest.mark.parametrize(("gated", "commit", "warned"), [(True, None, True), (True, MAIN, False), (False, None, False)])
+def test_a_regression_gate_with_nothing_to_compare_with_gets_a_warning(look, capsys, gated, commit, warned):
+    assert look(fail_on_regression=gated, against_missing=commit).base is None
+    assert ("::warning" in capsys.readouterr().out) == warned
 
 
 def failed_start(error):
@@ -227,4 +239,4 @@ def test_a_job_that_checked_out_another_commit_adds_nothing_to_the_trend(upload,
     runner.on("workflow_dispatch", events.push())
     runner.environ["GITHUB_SHA"] = git("rev-parse", "HEAD").decode().strip() if own_commit else MAIN
     settings = look(target="evals/one/case.yaml")
-    assert (base_of(settings), bool(settings.history)) == ("run-1", own_commit)
+    assert (base_of(settings), settings.history_read_only) == ("run-1", not own_commit)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalgate.action.host import docker, fallback
+from evalgate.action.host.commits import commit_variables
 from evalgate.action.host.docker import remove_container, run_container
 from evalgate.action.host.images import Images
 from evalgate.action.host.recordings import Recordings
@@ -123,6 +124,7 @@ def _evaluate(inputs: Inputs, invocation: Invocation, environ: Mapping[str, str]
         raise inputs.mistakes[0]
     docker.require_engine(environ)
     deadline = Deadline.of(inputs, environ)
+    environ = {**environ, **commit_variables(inputs, context, environ, deadline)}
     Recordings(inputs, invocation, context).gather()
     images = Images(inputs, invocation, environ)
     images.provide(deadline)

@@ -10,7 +10,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evalgate.action.inputs import INPUTS_VARIABLE, START_VARIABLE
-from evalgate.action.invocation import ARTIFACT_URL_VARIABLE, CLAUDE_VARIABLE, FOLDER_VARIABLE
+from evalgate.action.invocation import (
+    AGAINST_VARIABLE,
+    ARTIFACT_URL_VARIABLE,
+    BASE_COMMIT_VARIABLE,
+    CLAUDE_VARIABLE,
+    FOLDER_VARIABLE,
+)
 from evalgate.config import MODEL_VARIABLES
 from evalgate.providers.registry import CLOUDS, registrations, switch_variable
 
@@ -24,6 +30,7 @@ _VARIABLES = (
     *("CLAUDE_CODE_CLIENT_", "CLAUDE_CODE_SKIP_", "CLAUDE_CODE_USE_", "EVAL_", "CI", "GITHUB_ACTIONS", "RUNNER_TEMP"),
     *(f"GITHUB_{name}" for name in _GITHUB_CONTEXT),
     *(INPUTS_VARIABLE, FOLDER_VARIABLE, CLAUDE_VARIABLE, ARTIFACT_URL_VARIABLE, START_VARIABLE),
+    *(AGAINST_VARIABLE, BASE_COMMIT_VARIABLE),
     *PROXY_VARIABLES,
 )
 _OIDC_VARIABLES = "ACTIONS_ID_TOKEN_REQUEST_"
