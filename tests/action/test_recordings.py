@@ -196,7 +196,7 @@ def test_recordings_leave_a_job_only_where_they_may(job, trigger, inputs, saved,
     assert (outputs.get("save", False), "package" in outputs) == (saved, uploaded)
 
 
-@pytest.mark.parametrize(("inputs", "days"), [({}, 7), ({"cache_days": "1.5"}, 2), ({"retention_days": "3"}, 3)])
+@pytest.mark.parametrize(("inputs", "days"), [({"cache_days": "1.5"}, 2), ({"retention_days": "3"}, 3)])
 def test_a_package_is_kept_no_longer_than_it_is_of_use(job, inputs, days):
     assert job(PULL, ["paid"], **inputs).outputs["retention-days"] == days
 

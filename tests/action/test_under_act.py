@@ -163,10 +163,11 @@ def test_each_use_in_a_job_has_its_own_result(repository, github):
 
 def test_a_fork_is_judged_from_recordings_or_not_evaluated(repository, github, model):
     listed = {"name": "listed", "type": "tool_used", "tool": "Bash"}
-    write_files(repository.tree, case("varies", listed, prompt="List it.", allowed_tools=["Bash"], tags=["smoke"]))
+    write_files(repository.tree, case("varies", listed, prompt="List it.", allowed_tools=["Bash"]))
+    repository.commit()
     varying = steps(Reply(ToolUse("Bash", {"command": "date +%N; ls -la"})))
     model.script = lambda request: (varying if "List it." in request.prompt else demo_script)(request)
-    workflow = example("evalgate.yml", runs=1, tag="smoke")
+    workflow = example("evalgate.yml", runs=1, case="varies\nreview-index", ablation="none")
     repository.push(workflow)
     model.reset()
 
@@ -183,14 +184,17 @@ def test_a_fork_is_judged_from_recordings_or_not_evaluated(repository, github, m
     assert (model.requests, github.comments) == ([], [])
 
 
-def test_a_nightly_workflow_is_live_and_shares_history_base_and_recordings_with_the_gate(repository, model):
+def test_a_nightly_workflow_adds_fresh_runs_and_shares_history_base_and_recordings_with_the_gate(repository, model):
     inputs = {"runs": 1, "tag": "smoke", "ablation": "none"}
-    repository.push(example("evalgate.yml", **inputs))
+    first = repository.push(example("evalgate.yml", **inputs))
+    model.reset()
 
     nightly = repository.push(example("evalgate-nightly.yml", **inputs), "schedule")
     result = nightly.result(nightly.outputs[0]["artifact-name"])
     assert list(nightly.jobs.values()) == ["success"]
-    assert result["suite"]["cache"] == "extend"
+    assert result["suite"]["cache"] == "extend" and model.requests
+    assert set(samples(first.result(first.outputs[0]["artifact-name"]))) != set(samples(result))
+    assert repository.caches == ["refs/heads/main"] * 2
     assert len(result["trend"]) == 2 and "Trend" in nightly.summaries[0]
 
     model.reset()

@@ -51,7 +51,7 @@ class Images:
         sources = {
             name: hashlib.sha256(file.read_bytes()).hexdigest()
             for name, file in files.items()
-            if file.is_file() and not _NO_SOURCE.search(name)
+            if file.is_file() and not (file.is_symlink() or _NO_SOURCE.search(name))
         }
         return f"evalgate-action:{digest(sources, company_certificates(self._environ))[:16]}"
 
