@@ -254,7 +254,7 @@ TABLES: dict[str, Callable[[int, Random, dict[str, Suite]], Table]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.answers", description=__doc__)
-    parser.add_argument("--pushes", type=int, default=2000, help="Pushes per figure, or a half or quarter of that.")
+    parser.add_argument("--pushes", type=int, default=1000, help="Pushes per figure, or a half or quarter of that.")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", choices=TABLES, help="Print one table.")
     parser.add_argument("--real", type=Path, action="append", default=[], help="A real result to draw runs from too.")

@@ -70,15 +70,18 @@ def plan_comparison(document: ResultDocument) -> dict[str, int]:
     if not (suite.against and suite.max_runs) or suite.against.only_missing:
         return {}
     reached = {case.dir: (case, found) for case in document.cases if (found := pairs.differences(case))}
-    if any(has_regressed(case, suite, against_base(case)) for case, _ in reached.values()):
+    differences = [found for _, found in reached.values()]
+    answer = pairs.answer(differences, suite.margin)
+    if answer == "worse" or any(has_regressed(case, suite, against_base(case)) for case, _ in reached.values()):
         return {}
-    target = pairs.pairs_to_decide([found for _, found in reached.values()], suite.margin, suite.max_runs)
+    decided = answer == "better" or any(pairs.case_shift(found, suite) for found in differences)
+    target = 0 if decided else pairs.pairs_to_decide(differences, suite.margin, suite.max_runs)
     wanted = {folder: target for folder, (_, found) in reached.items() if len(found) < target}
     for folder, (case, found) in reached.items():
-        # One case's change can hide in the mean of many.
-        is_open = _is_suspect(case, against_base(case)) or pairs.may_have_moved(found, suite.margin)
+        # One case's change can hide in the mean of many, and its fall would overturn even an answer of "better".
+        is_open = _is_suspect(case, against_base(case)) or (not decided and pairs.may_have_moved(found, suite.margin))
         limit = _limit_for_a_fall(suite, suite.max_runs)
-        if is_open and len(found) < limit and not pairs.case_shift(found, suite):
+        if is_open and len(found) < limit:
             wanted[folder] = max(target, _next_round(len(found), suite.max_runs, limit))
     return wanted
 

@@ -21,6 +21,7 @@ from evalgate.verdict.samples import CaseRecord, joined, records_of
 
 TREND_LENGTH = 120
 MOST_ENTRIES = 1000
+_MOST_CASES_TO_SEARCH = 300
 _FIX = "It was left as it is. Restore it, or give --history a new path to start again."
 
 
@@ -31,6 +32,8 @@ class HistoryEntry(Part):
     series: str
     # The same without the cases. The entries of the first releases have none.
     setup: str | None = None
+    # The series of such an entry, if this result only added a case to it.
+    follows: str | None = None
     served_models: list[str] = Field(default_factory=list)
     point: TrendPoint
 
@@ -61,13 +64,13 @@ def read_history(path: Path) -> History:
 
 def extend_history(document: ResultDocument, path: Path, *, read_only: bool = False) -> None:
     """Adds a concluded result if it qualifies, and sets its `trend` either way."""
-    results = model_results(document)
+    results, earlier = model_results(document), read_history(path)
     complete = [result for result in results if _is_complete(result) and not load_errors(document)]
     added = History(
-        entries=[_entry(result) for result in complete],
+        entries=[_entry(result, earlier.entries) for result in complete],
         cases=[record for result in complete for record in records_of(result)],
     )
-    history = _append(added, path) if complete and not read_only else read_history(path)
+    history = _append(added, path) if complete and not read_only else earlier
     for result in results:
         result.trend = _trend(result, history.entries, is_last=bool(complete) and not read_only)
 
@@ -75,7 +78,8 @@ def extend_history(document: ResultDocument, path: Path, *, read_only: bool = Fa
 def _trend(document: ResultDocument, entries: list[HistoryEntry], *, is_last: bool) -> list[TrendPoint]:
     # An entry without `setup` belongs to the trend through another that has the same cases.
     setup = _setup(document)
-    series = {_series(document), *(entry.series for entry in entries if entry.setup == setup)}
+    series = {_series(document), _followed(document, entries)}
+    series |= {entry.series for entry in entries if entry.setup == setup}
     comparable = [
         entry
         for entry in sorted(entries, key=lambda entry: entry.point.started_at)
@@ -117,7 +121,7 @@ def _is_complete(document: ResultDocument) -> bool:
     return not (document.partial or broken or is_shard(document) or document.aggregates.overall_score is None)
 
 
-def _entry(document: ResultDocument) -> HistoryEntry:
+def _entry(document: ResultDocument, earlier: list[HistoryEntry]) -> HistoryEntry:
     aggregates = document.aggregates
     point = TrendPoint(
         started_at=document.started_at,
@@ -128,8 +132,23 @@ def _entry(document: ResultDocument) -> HistoryEntry:
         claude_version=document.claude_version or None,
     )
     return HistoryEntry(
-        series=_series(document), setup=_setup(document), served_models=aggregates.served_models, point=point
+        series=_series(document),
+        setup=_setup(document),
+        follows=_followed(document, earlier),
+        served_models=aggregates.served_models,
+        point=point,
     )
+
+
+def _followed(document: ResultDocument, entries: list[HistoryEntry]) -> str | None:
+    """Old entries hold only a digest of their cases, which can be found again by leaving out each of today's."""
+    old, setup = {entry.series for entry in entries if not entry.setup}, _setup(document)
+    first = next((entry for entry in entries if entry.setup == setup), None)
+    if first or not old or len(document.cases) > _MOST_CASES_TO_SEARCH:
+        return first.follows if first else None
+    fewer = ([other for other in document.cases if other is not case] for case in document.cases)
+    found = (_series(document.model_copy(update={"cases": cases})) for cases in fewer)
+    return next((series for series in found if series in old), None)
 
 
 def _setup(document: ResultDocument) -> str:

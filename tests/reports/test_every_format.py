@@ -115,3 +115,12 @@ def test_a_report_is_a_pure_function_of_the_document(format):
 def test_an_unknown_format_lists_the_known_ones():
     with pytest.raises(UserError, match="table, comment"):
         render(document(), "pdf")
+
+
+def test_one_line_says_why_runs_were_paid_for(read):
+    def report(*causes, **suite):
+        return read(document(case("a", [run(1, paid_because=cause) for cause in causes]), suite=suite))
+
+    causes = ["the prompt changed", "read <a>.md at turn 2", "read <a>.md at turn 3", None]
+    assert "Paid because: read <a>.md (2 runs); the prompt changed (1 run)." in report(*causes)
+    assert "Paid because" not in report("nothing was recorded", None) + report(*causes, cache="refresh")

@@ -1,7 +1,10 @@
 from math import comb
+from random import Random
+from statistics import fmean
 
 import pytest
 
+from benchmarks import answers
 from benchmarks.noise import COVERED, GATED, REGRESSIONS, coverage, simulate
 from evalgate.verdict.noise import delta_interval, drop_z, score_interval
 from tests.verdict.documents import case, concluded, confirm, document
@@ -99,3 +102,17 @@ def test_the_regression_gate_keeps_its_level_and_has_power(row, low, high):
 @pytest.mark.parametrize("row", ["1 case, 3 runs", "8 unlike cases, 1 to 8 runs"])
 def test_intervals_cover_the_truth_with_confirmation_on(row):
     assert min(min(coverage(cases, 150, seed=1)) for cases in COVERED[row]) >= 0.88
+
+
+def test_a_history_keeps_a_flaky_suite_green_and_still_calls_a_fall_a_regression():
+    random, flaky = Random(1), answers.STEADY["10 cases at 90%"]
+    pushes = [answers.push(flaky, flaky, random) for _ in range(150)]
+    assert fmean(each.verdict.exit_code for each in pushes) <= 0.05
+    assert fmean(map(answers.runs_used, pushes)) <= 2
+    falls = (answers.push([answers.graded(0.95)], [answers.graded(0.5)], random) for _ in range(500))
+    assert fmean(map(answers.first_regressed, falls)) >= 0.78
+
+
+def test_a_case_that_slides_slowly_ends_red():
+    random, rates = Random(1), [0.95 - step / 100 for step in range(46)]
+    assert fmean(fmean(answers.slide(rates, random)[-3:]) for _ in range(15)) >= 0.9

@@ -1,9 +1,11 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from evalgate.errors import UserError
 from evalgate.results.document import ProblemInfo, Shard
+from evalgate.verdict import trend as trend_module
 from evalgate.verdict.trend import extend_history, read_history
 from tests.verdict.documents import case, concluded, run, unscored, unstarted
 
@@ -95,3 +97,36 @@ def test_writers_at_the_same_time_lose_no_entry(path):
         list(pool.map(lambda result: extend_history(result, path), [night(day) for day in range(1, 7)]))
     assert len(read_history(path).entries) == 6
     assert list(path.parent.iterdir()) == [path]
+
+
+def night_of(day, names):
+    return concluded(*(case([1], name=name) for name in names), started_at=f"2027-01-{day:02}", commit=f"c{day}")
+
+
+def as_first_released(path):
+    entries = [{key: entry[key] for key in ("series", "point")} for entry in json.loads(path.read_text())["entries"]]
+    path.write_text(json.dumps({"historyVersion": 1, "entries": entries}))
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_adding_and_removing_cases_is_marked_and_restarts_nothing(is_old, path):
+    trend(night_of(1, "a"), path)
+    if is_old:
+        as_first_released(path)
+    for day, names in enumerate(["ab", "ab", "bcd"], 2):
+        extend_history(last := night_of(day, names), path)
+    assert [point.cases_changed for point in last.trend] == [None, True, None, True]
+
+
+def test_the_oldest_entries_go_but_not_those_of_the_first_releases(path, monkeypatch):
+    monkeypatch.setattr(trend_module, "MOST_ENTRIES", 2)
+    trend(night(1), path)
+    as_first_released(path)
+    assert [trend(night(day), path) for day in range(2, 6)][-1] == ["c1", "c4", "c5"]
+
+
+def test_a_history_that_is_only_read_gives_its_trend_and_stays_as_it_is(path):
+    trend(night(1), path)
+    before = path.read_bytes()
+    extend_history(result := night(2), path, read_only=True)
+    assert ([point.commit for point in result.trend], path.read_bytes()) == (["c1"], before)
