@@ -13,7 +13,7 @@ from evalgate.plan.variants import Variant
 from evalgate.results.document import Against
 from evalgate.secrets import Secrets
 from evalgate.suite import layout
-from evalgate.suite.model import Plugin, Suite
+from evalgate.suite.model import Plugin, Problem, Suite
 from evalgate.suite.plugins import PluginLoader
 from evalgate.suite.problems import Problems, did_you_mean
 from evalgate.suite.targets import EvalDir, Target
@@ -110,6 +110,19 @@ class OtherVersion:
         withheld = [folder / path.relative_to(ours.path) for path in ours.withheld if path.is_relative_to(ours.path)]
         name = plugin.name if layout.manifest_of(folder) else ours.name
         return replace(plugin, name=name, withheld=(*plugin.withheld, *withheld, *(each.path for each in suites)))
+
+
+def find_other_version(suite: Suite, settings: Settings) -> tuple[OtherVersion | None, list[Problem]]:
+    """With warnings. Only a fault of --against itself is an error, since nobody chose the ref of --against-missing."""
+    if not (settings.against or settings.against_missing):
+        unused = Problem("warning", "--judge-ties has no other version to compare with.", fix="Add --against REF.")
+        return None, [unused] if settings.judge_ties else []
+    try:
+        return OtherVersion(suite, settings), []
+    except UserError as error:
+        if settings.against:
+            raise
+        return None, [Problem("warning", str(error))]
 
 
 def _holds_a_plugin(folder: Path) -> bool:

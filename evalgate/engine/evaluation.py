@@ -16,7 +16,7 @@ from secrets import token_hex
 from evalgate import __version__
 from evalgate.bugs import known_failure
 from evalgate.config import Settings
-from evalgate.engine.against import OtherVersion
+from evalgate.engine.against import OtherVersion, find_other_version
 from evalgate.engine.describe import current_commit, describe_problems, describe_suite
 from evalgate.engine.evaluator import Evaluator, open_evaluator
 from evalgate.engine.events import Event, Listener, Notice, ProblemsFound, Retrying, RunFinished
@@ -83,7 +83,8 @@ class Evaluation:
         self._stop_reason: Unscored | None = None
         problems = dict.fromkeys(problem for suite in suites.values() for problem in suite.problems)
         self._report([*problems, *user_config_problems(self._suite.plugins, settings)])
-        self._other = self._find_other_version()
+        self._other, warnings = find_other_version(self._suite, settings)
+        self._report(warnings)
         self.document.suite.against = self._other.description if self._other else None
 
     @property
@@ -213,7 +214,8 @@ class Evaluation:
         await self._routing.run_other(evaluator, self.folder, is_optional=not self._settings.against)
         await rounds.run_further()
         if self._settings.judge_ties:
-            await unless_stopped(evaluator, self._judge_ties(evaluator))
+            judging = judge_ties(evaluator, self.document, self.folder, Secrets(self.secrets))
+            self._report(await unless_stopped(evaluator, judging) or [])
         try:
             write_recordings(self.folder, ((job.case, job.mock_recordings) for job in jobs))
         except OSError as error:
@@ -244,30 +246,6 @@ class Evaluation:
                 return
         for model, cases in chosen.items():
             model.compare_with_other(cases)
-
-    async def _judge_ties(self, evaluator: Evaluator) -> None:
-        cases = [case for model in self._models for case in model.document.cases]
-        try:
-            await judge_ties(evaluator, cases, self.folder, Secrets(self.secrets))
-        except Unscored as error:
-            # No gate rests on the judge's preferences.
-            cause = WITHHELD if self.has_private_runs and error.reason == "provider_error" else error
-            self._report([Problem("warning", f"The judge did not compare the runs with equal scores. {cause}")])
-
-    def _find_other_version(self) -> OtherVersion | None:
-        settings = self._settings
-        if not (settings.against or settings.against_missing):
-            if settings.judge_ties:
-                fix = "Add --against REF, or leave it out."
-                self._report([Problem("warning", "--judge-ties has no other version to compare with.", fix=fix)])
-            return None
-        try:
-            return OtherVersion(self._suite, settings)
-        except UserError as error:
-            if settings.against:
-                raise
-            self._report([Problem("warning", str(error))])
-            return None
 
     def _make_folder(self) -> None:
         """Two evaluations of one suite can start within the same millisecond."""

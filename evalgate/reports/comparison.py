@@ -39,15 +39,17 @@ def _answer(document: ResultDocument, *, name_model: bool) -> str:
 
 
 def _details(document: ResultDocument, base: BaseComparison) -> Iterator[str]:
-    if _is_identical(document):
-        yield "Both sides share every run."
+    if base.answer == "same" and _is_identical(document):
+        yield "Both sides share every run of every case."
         return
     changes = [(case.name, case.verdict.change) for case in document.cases if case.verdict.change]
     for status in ("regressed", "improved"):
         if names := [name for name, change in changes if change.status == status]:
             yield f"{listed(names)} {status}."
+    if (routed := document.routing and document.routing.change) and routed.status in ("regressed", "improved"):
+        yield f"Routing {routed.status}."
     if base.answer == "undecided":
-        yield f"The runs neither show a change nor rule out one of {document.suite.margin:g}."
+        yield f"The runs show no clear change, and do not rule out one of {document.suite.margin:g}."
     if (before := base.summary_before) and (after := base.summary_after):
         uses = {
             "cost": (before.cost_usd, after.cost_usd),

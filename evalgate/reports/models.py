@@ -8,7 +8,7 @@ from pydantic import Field
 from evalgate.reports import figures
 from evalgate.results.document import CaseResult, ResultDocument, SuiteAggregates
 from evalgate.results.exit_code import repeats_cases
-from evalgate.results.scores import model_results, runs_of_all_sides
+from evalgate.results.scores import both_arms, model_results
 
 
 class AllModels(ResultDocument):
@@ -32,13 +32,11 @@ def as_one_suite(document: ResultDocument) -> ResultDocument:
         return document
     results = model_results(document)
     cases = [case.model_copy(update={"name": case.name + _label(case)}) for each in results for case in each.cases]
-    found = document.suite.cases_found
     failures = [failure for failure in document.verdict.failures if not repeats_cases(document, failure)]
     changed: dict[str, Any] = {
         "cases": cases,
         "results": results,
         "other_models": [other.model_copy(update={"cases": []}) for other in document.other_models],
-        "suite": document.suite.model_copy(update={"cases_found": found and found * len(results)}),
         "verdict": document.verdict.model_copy(update={"failures": failures}),
         "aggregates": SuiteAggregates(
             live_cost_usd=math.fsum(each.aggregates.live_cost_usd for each in results),
@@ -62,7 +60,7 @@ def names(document: ResultDocument) -> list[str]:
 
 
 def rows(document: ResultDocument) -> list[tuple[str, list[Cell | None]]]:
-    """Each case's name and its cells, those that did not pass first. A cost is what the runs cost when live."""
+    """Each case's name and its cells, those that did not pass first."""
     columns = [{case.dir: case for case in result.cases} for result in by_model(document)]
     named = {folder: case.name for column in columns for folder, case in column.items()}
     found = [(name, [_cell(column.get(folder)) for column in columns]) for folder, name in named.items()]
@@ -74,15 +72,20 @@ def suite_row(document: ResultDocument) -> list[Cell | None]:
     for result in by_model(document):
         means = SuiteAggregates() if result.partial else result.aggregates
         scores = _scores(means.overall_score, means.mean_delta)
-        cells.append(Cell("", scores, figures.money(result.aggregates.live_cost_usd)))
+        cells.append(Cell("", scores, _cost(*result.cases)))
     return cells
 
 
 def _cell(case: CaseResult | None) -> Cell | None:
     if case is None:
         return None
-    cost = math.fsum(run.live_agent_cost_usd + run.live_judge_cost_usd for run in runs_of_all_sides(case))
-    return Cell(case.verdict.status, _scores(case.aggregates.score, case.aggregates.delta), figures.money(cost))
+    return Cell(case.verdict.status, _scores(case.aggregates.score, case.aggregates.delta), _cost(case))
+
+
+def _cost(*cases: CaseResult) -> str:
+    """What the planned runs cost when live, so that neither recordings nor further runs tilt the comparison."""
+    runs = (run for case in cases for run in both_arms(case.arms))
+    return figures.money(math.fsum(run.live_agent_cost_usd + run.live_judge_cost_usd for run in runs))
 
 
 def _scores(score: float | None, delta: float | None) -> str:

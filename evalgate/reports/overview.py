@@ -76,7 +76,8 @@ def _tally(document: ResultDocument) -> list[str]:
     parts = [] if routed else ["no case ran"]
     if present:
         first, *others = present
-        parts = [f"{statuses[first]:,} of {count(len(document.cases), 'case')} {first}"]
+        across = f" across {len(results)} models" if (results := models.by_model(document)) else ""
+        parts = [f"{statuses[first]:,} of {count(len(document.cases), 'case')}{across} {first}"]
         parts += [f"{statuses[status]:,} {status}" for status in others if (first, status) != ("failed", "passed")]
     parts += routed
     if errors := load_errors(document):
@@ -165,8 +166,9 @@ def _selection(document: ResultDocument) -> Iterator[str]:
     if suite.shard:
         choices.append(f"shard {suite.shard.index}/{suite.shard.total}")
     chosen = ", ".join(choices)
-    if suite.cases_found is not None and suite.cases_found > len(document.cases):
-        yield f"{len(document.cases):,} of {count(suite.cases_found, 'case')} ran{f' ({chosen})' if chosen else ''}."
+    ran = len({case.dir for case in document.cases}) if models.by_model(document) else len(document.cases)
+    if suite.cases_found is not None and suite.cases_found > ran:
+        yield f"{ran:,} of {count(suite.cases_found, 'case')} ran{f' ({chosen})' if chosen else ''}."
     elif chosen and suite.cases_found is None:
         yield f"Cases were chosen by {chosen}."
 

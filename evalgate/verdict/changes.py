@@ -83,7 +83,7 @@ def case_change(case: CaseResult, suite: SuiteInfo, *, partial: bool) -> CaseCha
         return None
     if not (base.scores or base.reason):
         return CaseChange(status="new")
-    reason = base.reason or (_PARTIAL if partial else None if scores.planned else "The case has no score.")
+    reason = _PARTIAL if partial else base.reason or (None if scores.planned else "The case has no score.")
     if reason:
         return CaseChange(status="not_comparable", reason=reason)
     paired = pairs.pairs_of(case)
@@ -131,6 +131,16 @@ def compare_suite(document: ResultDocument) -> list[GateFailure]:
         return []
     message = f"The mean score of {count(len(compared), 'case')} fell by {-comparison.change:.2f} from the base."
     return [GateFailure(gate="regression", message=message)]
+
+
+def include_routing(document: ResultDocument) -> None:
+    """Routing that clearly changed counts in the answer as one case would."""
+    comparison, change = document.base, document.routing and document.routing.change
+    if comparison and comparison.answer not in (None, "worse") and change:
+        if change.status == "regressed":
+            comparison.answer = "worse"
+        elif change.status == "improved":
+            comparison.answer = "better"
 
 
 def _fall_from_history(document: ResultDocument) -> list[GateFailure]:

@@ -51,6 +51,7 @@ def conclude(document: ResultDocument, base: ResultDocument | None) -> None:
         case.verdict = _case_verdict(case, document, forgiving=forgiving)
     document.aggregates = suite_aggregates(document)
     failures = [*changes.compare_suite(document), *routing.conclude_routing(document)]
+    changes.include_routing(document)
     document.verdict = exit_code.suite_verdict(document, failures)
     loosening.mark_needed(document)
 

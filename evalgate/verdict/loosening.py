@@ -36,6 +36,10 @@ def suite_loosenings(suite: SuiteInfo, earlier: SuiteInfo) -> list[Loosening]:
         found.append(Loosening(what=_FAIL_ON_REGRESSION, old="on", new="off"))
     if suite.free_only and not earlier.free_only:
         found.append(Loosening(what="free-only", old="off", new="on"))
+    if dropped := [
+        model for model in earlier.models or () if model not in (suite.models or [suite.model_override or ""])
+    ]:
+        found.append(Loosening(what=f"{listed(dropped)} removed from the models"))
     return found + narrowed_filters(suite, earlier)
 
 

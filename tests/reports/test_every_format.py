@@ -121,6 +121,6 @@ def test_one_line_says_why_runs_were_paid_for(read):
     def report(*causes, **suite):
         return read(document(case("a", [run(1, paid_because=cause) for cause in causes]), suite=suite))
 
-    causes = ["the prompt changed", "read <a>.md at turn 2", "read <a>.md at turn 3", None]
-    assert "Paid because: read <a>.md (2 runs); the prompt changed (1 run)." in report(*causes)
+    causes = ["the prompt changed", "read *a*.md at turn 2", "read *a*.md at turn 3", None]
+    assert "Paid because: read *a*.md (2 runs); the prompt changed (1 run)." in report(*causes)
     assert "Paid because" not in report("nothing was recorded", None) + report(*causes, cache="refresh")

@@ -53,3 +53,14 @@ def test_every_report_names_a_failure_on_a_later_model_once(format):
     assert "Score 0.50 is below 0.8" in report
     assert "failed the gate" not in report
     assert format in ("junit", "annotations") or "0.50, Δ +0.50" in report
+
+
+def test_dropping_a_model_loosens_the_gates():
+    result = on_models({"opus": 1, "sonnet": 1}, base=on_models({"opus": 1, "haiku": 0}))
+    assert "Passed under loosened gates (`haiku` removed from the models)" in render(result, "table")
+
+
+def test_a_filter_is_counted_in_cases_and_the_headline_across_models():
+    table = render(on_models({"opus": 1, "haiku": 1}, cases_found=4, case_filters=["a"]), "table")
+    assert "Passed: 2 of 2 cases across 2 models\n" in table
+    assert "1 of 4 cases ran" in table

@@ -4,8 +4,9 @@ from itertools import count
 import pytest
 
 from evalgate.reports.registry import render
-from evalgate.results.document import Against, Arms, Preference, Shard, Tokens
+from evalgate.results.document import Against, Arms, Preference, Routing, RoutingChange, Shard, Tokens
 from evalgate.verdict import pairs
+from evalgate.verdict.changes import include_routing
 from evalgate.verdict.conclusion import conclude
 from evalgate.verdict.gates import plan_comparison
 from evalgate.verdict.merge import merge
@@ -39,7 +40,7 @@ def compared(*scores, **settings):
     ("scores", "settings", "answer", "runs"),
     [
         ([(1, None)] * 2, {}, "same", [3, 3]),
-        ([(1, 0.95), (1, None)], {}, "better", [9, 3]),
+        ([(1, 0.95), (1, None)], {}, "better", [8, 3]),
         ([(0.5, 1)] * 3, {}, "worse", [3] * 3),
         ([(1, 1)], {}, "same", [15]),
         ([(1, 1)] * 5, {}, "same", [3] * 5),
@@ -99,3 +100,11 @@ def test_reports_give_the_answer_what_it_costs_and_the_judges_reasons(format):
     for words in ("Undecided against", "cost +50%, tokens +10%, turns -50%", "0 ties, 1 loss", "Loss in run 2: B is"):
         assert words in report
     assert format == "table" or "<img" not in report
+
+
+@pytest.mark.parametrize(("status", "answer"), [("regressed", "worse"), ("improved", "better"), ("unchanged", "same")])
+def test_routing_counts_in_the_answer(status, answer):
+    result, _ = compared((1, None))
+    result.routing = Routing(change=RoutingChange(status=status))
+    include_routing(result)
+    assert result.base.answer == answer
