@@ -70,6 +70,8 @@ def plan_comparison(document: ResultDocument) -> dict[str, int]:
     if not (suite.against and suite.max_runs) or suite.against.only_missing:
         return {}
     reached = {case.dir: (case, found) for case in document.cases if (found := pairs.differences(case))}
+    if not all(is_paired(case, suite) for case, _ in reached.values()):
+        return {}
     differences = [found for _, found in reached.values()]
     answer = pairs.answer(differences, suite.margin)
     if answer == "worse" or any(has_regressed(case, suite, against_base(case)) for case, _ in reached.values()):
@@ -173,8 +175,15 @@ def has_regressed(case: CaseResult, suite: SuiteInfo, base: CaseBase | None) -> 
 
 
 def is_paired(case: CaseResult, suite: SuiteInfo) -> bool:
-    """Whether the case is compared pair by pair. That takes more pairs than the planned ones to show anything."""
-    return (suite.max_runs or 0) > len(case.arms.with_) and bool(pairs.pairs_of(case))
+    """Whether the case is compared pair by pair. That test is for a case that can have enough further pairs."""
+    if not (suite.max_runs and suite.max_runs > len(case.arms.with_) and pairs.pairs_of(case)):
+        return False
+    if suite.against and suite.against.only_missing:
+        # No run is bought for a case that is red in any event.
+        missed = _threshold(case, suite, arm_scores(case)[0], forgiving=True)
+        if missed and not missed.undecided:
+            return False
+    return pairs.case_shift([-1] * _limit_for_a_fall(suite, suite.max_runs), suite) < 0
 
 
 def history_as_base(case: CaseResult, base: CaseBase | None) -> list[float]:
@@ -210,14 +219,16 @@ def _may_look_closer(case: CaseResult, suite: SuiteInfo, runs: int) -> bool:
 
 
 def _threshold(case: CaseResult, suite: SuiteInfo, scores: ArmScores, *, forgiving: bool) -> UnmetGate | None:
-    bar, limit, past = case.threshold, run_limit(case, suite), past_scores(case)
+    bar, limit = case.threshold, run_limit(case, suite)
+    # A threshold of 1.0 allows no miss, whatever the history says.
+    past = [] if reaches(bar, 1) else past_scores(case)
     # A case whose history is well below the threshold has to show that it is mended, which a lucky start does not.
     sunk = bool(past) and flakes.has_sunk(past, bar)
     if reaches(mean(scores.planned), bar) and not sunk:
         return None
     if reaches(score := mean(scores.all), bar):
         return UnmetGate(None, undecided=True) if sunk and len(scores.all) < limit else None
-    if past and reaches(mean(past), bar) and not reaches(bar, 1):
+    if past and reaches(mean(past), bar):
         failure = threshold_failure(score, bar, scores.over)
         if flakes.has_fallen(past, scores.all, suite):
             failure.message += f" It has regressed from {mean(past):.2f} over the history's {len(past)} runs."

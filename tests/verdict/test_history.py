@@ -39,6 +39,8 @@ def test_a_history_that_misses_the_threshold_or_is_short_forgives_nothing(histor
 def test_a_threshold_of_one_forgives_nothing():
     result = concluded(case([1, 1, 0], threshold=1, history=past(30)), max_runs=15)
     assert result.verdict.exit_code == 1
+    passing = document(case([1, 1, 1], threshold=1, history=past(25)), max_runs=15, max_runs_given=True)
+    assert (confirm(passing, []), passing.verdict.exit_code) == ([], 0)
 
 
 @pytest.mark.parametrize("gated", [False, True])

@@ -50,7 +50,8 @@ def compared(*scores, **settings):
         ([(0, 1)], {"max_runs": None}, "worse", [3]),
         # The mean is within the margin, but one case is not.
         ([(1, 0), *[(1, 1)] * 19], {}, "better", [15, *[3] * 19]),
-        ([(0, 1), *[(1, 1)] * 19], {"max_runs": 5, "max_runs_given": True}, "undecided", [5, *[3] * 19]),
+        # Five pairs could show nothing, so the planned runs are compared as with an earlier result.
+        ([(0, 1), *[(1, 1)] * 19], {"max_runs": 5, "max_runs_given": True}, "worse", [3] * 20),
     ],
 )
 def test_runs_are_bought_only_while_they_could_decide(scores, settings, answer, runs):
@@ -78,6 +79,17 @@ def test_a_case_that_the_base_lacks_is_compared_and_still_listed_as_new():
     result = concluded(case([1]), added, base=concluded(case([1])), against=against, fail_on_regression=True)
     conclude(result, None)
     assert (result.base.new_cases, gates(added), result.base.answer) == (["added"], ["regression"], "worse")
+
+
+def test_many_steady_cases_do_not_make_one_that_may_have_fallen_the_same():
+    cases = [case(fresh(index and 1, 3), name=str(index), against_runs=fresh(1, 3)) for index in range(20)]
+    assert concluded(*cases, **MAIN).base.answer == "undecided"
+
+
+def test_a_new_case_that_is_red_in_any_event_is_compared_on_its_planned_runs():
+    added = case(fresh(0, 3), against_runs=fresh(1, 3))
+    concluded(added, against=Against(name="abc", only_missing=True), max_runs=15, fail_on_regression=True)
+    assert gates(added) == ["threshold", "regression"]
 
 
 def test_a_broken_run_of_the_base_is_no_score():
