@@ -324,7 +324,7 @@ class Evaluator:
         store = self._services.store
         try:
             if not self.in_a_hurry:
-                store.prune(self._settings.cache_mb)
+                store.prune(self._settings.cache_mb, was_restored=self._settings.cache_public)
         except OSError as error:
             store.write_error = error
         self._report(list(self._closing_warnings()))

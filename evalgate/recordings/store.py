@@ -113,12 +113,12 @@ class Store:
         except OSError as error:
             self.write_error = error
 
-    def prune(self, megabytes: int) -> None:
+    def prune(self, megabytes: int, *, was_restored: bool = False) -> None:
         """Removes what has expired or does not fit. What was paid for has the first claim on room, then the newest.
 
-        Other people's files are left alone.
+        Other people's files are left alone. The folder has grown only if this store wrote, or if it `was_restored`.
         """
-        if not self._written:
+        if not (self._written or (was_restored and self.writes)):
             return
         found = []
         for path in self.folder.glob(f"??/*{_SUFFIX}"):

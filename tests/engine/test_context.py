@@ -172,7 +172,7 @@ def test_scoped_rules_hold(evalgate, api, docker_engine):
 
 
 def test_a_subagents_calls_count_and_are_paid_for(evalgate, api):
-    evalgate.write(case("one", {"name": "globbed", "type": "tool_used", "tool": "Glob"}))
+    evalgate.write(case("one", {"name": "globbed", "type": "tool_used", "tool": "Glob", "max": 1}))
     delegate = ToolUse("Agent", {"description": "d", "prompt": "Look.", "run_in_background": False})
     api.script = lambda request: steps(
         Reply(ToolUse("Glob", {"pattern": "*"}) if request.prompt == "Look." else delegate)

@@ -115,7 +115,7 @@ def test_a_driver_can_converse_or_stop_early_and_is_part_of_a_runs_key(with_eval
         plugin = Comparison.usual(case).candidate
         (early,) = await run(RunRequest(case, plugin, driver=UntilFirstTool()))
         assert (early.score, early.error, len(api.requests)) == (1, None, 1)
-        (whole,) = await run(RunRequest(case, plugin))
+        (whole,) = await run(RunRequest(case, plugin, driver=Driver()))
         assert (whole.source, len(api.requests)) == ("continued", 2)
         for source in ("live", "reused"):
             (talk,) = await run(RunRequest(case, plugin, 1, FollowUps(("And then?", "Thanks."))))

@@ -104,7 +104,7 @@ def test_a_judges_error_or_non_answer_is_never_a_vote(evalgate, api):
 
 
 def test_limits_and_refusals_are_the_agents_own_doing(evalgate, api):
-    fired = {"name": "fired", "type": "tool_used", "tool": "Skill"}
+    fired = {"name": "fired", "type": "tool_used", "tool": "Skill", "max": 1}
     evalgate.write(case("stalls", fired, timeout_seconds=3), case("loops", max_turns=2), case("refuses"))
     scripts = {
         "Do stalls.": steps(Reply(ToolUse("Skill", {"skill": "demo:tidy"})), Reply("late", stall=3, hidden_tokens=300)),
