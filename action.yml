@@ -191,6 +191,7 @@ runs:
       run: exec python3 -BES -m evalgate.action.host prepare
 
     - name: Restore the images
+      id: images
       if: steps.prepare.outputs.images-key
       continue-on-error: true
       uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
@@ -250,6 +251,7 @@ runs:
         EVALGATE_INPUTS: ${{ toJSON(inputs) }}
         EVALGATE_FOLDER: ${{ steps.prepare.outputs.folder }}
         EVALGATE_ACTION_STARTED: ${{ steps.prepare.outputs.started }}
+        EVALGATE_IMAGES_MISSED: ${{ steps.prepare.outputs.images-key && !steps.images.outputs.cache-matched-key }}
       run: exec python3 -BES -m evalgate.action.host evaluate
 
     - name: Collect new recordings

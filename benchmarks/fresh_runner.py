@@ -87,7 +87,7 @@ def _job(cache: Path, base: Path | None) -> Seconds:
                 "-cf", cache, "zstd -T0 --long=30", environ, os.path.relpath(outputs["images"], environ["RUNNER_TEMP"])
             )
     seconds = Seconds(reached[0].wall - start.wall, reached[0].processor - start.processor)
-    print(f"{'Cold' if base else 'Warm'}: {seconds}", file=sys.stderr)
+    print(f"{'Cold' if base else 'Warm'}: {seconds}, load average {os.getloadavg()[0]:.1f}", file=sys.stderr)
     return seconds
 
 

@@ -25,7 +25,8 @@ def restore(store, given):
         for entry, facts in reversed(entries(store / "caches")):
             if (facts["ref"], facts["path"]) == (ref, _place(given)) and facts["key"].startswith(prefix):
                 shutil.copytree(entry, given["path"], symlinks=True, dirs_exist_ok=True)
-                return
+                return {"cache-matched-key": facts["key"]}
+    return {}
 
 
 def save(store, given):
@@ -95,7 +96,10 @@ def definition(action):
         "name": action,
         "description": "A stand-in.",
         "inputs": {name: {"description": name, "default": ""} for name in inputs},
-        "outputs": {"artifact-url": {"description": "Its address.", "value": "${{ steps.main.outputs.artifact-url }}"}},
+        "outputs": {
+            name: {"description": name, "value": f"${{{{ steps.main.outputs.{name} }}}}"}
+            for name in ("artifact-url", "cache-matched-key")
+        },
         "runs": {"using": "composite", "steps": [step]},
     }
 

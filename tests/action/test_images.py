@@ -46,6 +46,12 @@ def test_a_second_use_in_the_job_starts_as_the_image_would_from_what_the_first_r
     assert host.calls("run")[-1][0][-5:] == [f"--entrypoint={python}", default_tag(), *arguments, "publish"]
 
 
+def test_what_a_failed_restore_left_is_not_used(host, runner):
+    write_files(Path(host.prepare()["images"]), {"images.tar": "", action_tag(runner).replace(":", "-") + "/half": ""})
+    host.step("evaluate", EVALGATE_IMAGES_MISSED="true")
+    assert (host.calls("load"), host.calls("run")[0][0][-2]) == ([], action_tag(runner))
+
+
 def test_a_damaged_entry_is_built_again_with_a_notice(host, runner):
     write_files(Path(host.prepare()["images"]), {"images.tar": "damaged"})
     host.fake["exits"] = {"load": 1}

@@ -18,7 +18,6 @@ from evalgate.text import one_line
 # A name, and steps from it to an ancestor, as in `main~2` or `HEAD^`.
 _REVISION = re.compile(r"(?P<name>[^\s~^:?*\[\\-][^\s~^:?*\[\\]*)(?P<steps>([~^]\d{0,2})*)")
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 _FETCH_SECONDS = 600
 
 
@@ -161,5 +160,5 @@ class _Checkout:
         except (OSError, subprocess.TimeoutExpired) as error:
             raise _NotFetched(f"`git {arguments[0]}` did not start, or did not end in time") from error
         if done.returncode:
-            raise _NotFetched(one_line(_LOGIN.sub("[redacted]@", done.stderr)))
+            raise _NotFetched(one_line(done.stderr))
         return done.stdout

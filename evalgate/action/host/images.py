@@ -33,6 +33,7 @@ _NO_SOURCE = re.compile(r"/(__pycache__|evals/results)/")
 _FOLDERS = ("venv", "evalgate")
 _PYTHON, _ARGUMENTS = "/opt/venv/bin/python", ("-P", "/opt/evalgate/entrypoint.py")
 _EXPORT_SECONDS = 600
+_MISSED_VARIABLE = "EVALGATE_IMAGES_MISSED"
 
 
 class Images:
@@ -80,6 +81,9 @@ class Images:
         return {}
 
     def provide(self, deadline: Deadline) -> None:
+        # A restore that failed halfway leaves some of the files.
+        if self._environ.get(_MISSED_VARIABLE) == "true":
+            shutil.rmtree(self._invocation.images, ignore_errors=True)
         if self._archive.exists():
             loaded = docker(self._environ, "load", "--quiet", f"--input={self._archive}", seconds=deadline.seconds_left)
             self._archive.unlink()
