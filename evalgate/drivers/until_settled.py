@@ -19,6 +19,10 @@ class UntilSettled(Driver):
 
     graders: tuple[Grader, ...]
 
+    def __repr__(self) -> str:
+        """A stopped run is recorded with this, so it leaves out where the graders are and what they weigh."""
+        return f"UntilSettled({sorted(repr((grader.type, grader.config())) for grader in self.graders)})"
+
     @classmethod
     def for_case(cls, case: Case) -> Self | None:
         # A later call to a mock can abort the run, which scores 0. A closing hook that cannot start fails the case.

@@ -46,7 +46,8 @@ class RoutingRuns:
     def requests(self) -> list[RunRequest]:
         """The runs that are needed next."""
         requests = []
-        for query, result in self.results.items():
+        # A query for no skill is answered in full, so it takes longest and starts first.
+        for query, result in sorted(self.results.items(), key=lambda item: bool(item[0].accepted)):
             first = len(result.runs) + self._timeouts[query]
             for repeat in range(first, first + self._needed(query, result)):
                 fresh = self.fresh and not 0 < repeat < result.runs_planned

@@ -259,6 +259,8 @@ class _Reader:
         if ("skill" in spec.model_fields_set) == bool(spec.not_skill):
             fix = "Name what should take the prompt under `skill`, or write `skill: null` if nothing should."
             problems.error(place, "A query needs either `skill` or `not_skill`.", fix)
+        if self._document.parsed.spellings.get((*keys, "skill")) == "":
+            problems.error(place, "`skill` has no value.", "Name a skill, or write `skill: null` for none.")
         accepted = self._resolved(spec.skill, self._document.at(*keys, "skill"))
         not_skills = self._resolved(spec.not_skill, self._document.at(*keys, "not_skill"))
         return None if problems.errors > errors else (prompt, _Expectation(accepted, not_skills, place.line))

@@ -97,7 +97,9 @@ def _decide(query: QueryResult) -> None:
     query.status, query.taken_by = "incomplete", []
     if (passed := _majority(query.runs)) is not None:
         choices = Counter(tuple(run.skills_chosen or ()) for run in query.runs if run.passed == passed)
-        query.status, query.taken_by = "passed" if passed else "missed", list(choices.most_common(1)[0][0])
+        # Where runs disagree, no skill is blamed for a prompt that it took only as often as nobody did.
+        commonest = min(choices, key=lambda names: (-choices[names], len(names)))
+        query.status, query.taken_by = "passed" if passed else "missed", list(commonest)
 
 
 def _runs(queries: Sequence[QueryResult]) -> Iterator[Run]:

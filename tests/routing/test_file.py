@@ -86,6 +86,11 @@ def test_a_faulty_file_gives_the_cause_and_runs_nothing(load, query, keys, words
     assert suite.queries == ()
 
 
+def test_a_skill_that_was_left_blank_is_not_taken_for_none(load):
+    suite = load(files={"evals/routing.yaml": "queries:\n  - prompt: Tidy up.\n    skill:\n"})
+    assert "`skill` has no value" in said(suite, "error")
+
+
 def test_lists_for_several_skills_may_share_a_prompt(load):
     suite = load(
         {"prompt": "Tidy up.", "not_skill": "sing"}, TIDY, *({"prompt": "Hi", "not_skill": n} for n in ("tidy", "sing"))

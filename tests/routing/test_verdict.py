@@ -60,6 +60,10 @@ def test_precision_and_recall_count_each_query_once_by_its_majority():
     assert (gates(document), document.verdict.exit_code) == (["recall", "precision"], 1)
 
 
+def test_one_stray_choice_does_not_count_against_a_skill():
+    assert gates(concluded([query("lost", "p:a", "p:b", None)])) == ["recall"]
+
+
 @pytest.mark.parametrize(("options", "code"), [({"bar": 0.75}, 0), ({"bar": 0.76}, 1), ({"report_only": True}, 0)])
 def test_the_gates_decide_the_exit_code(options, code):
     assert concluded([*several(3, "p:a", "p:a"), query("lost", "p:a", None, None)], **options).verdict.exit_code == code
