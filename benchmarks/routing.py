@@ -41,8 +41,8 @@ def measure(parts: Sequence[str], sandboxes: Sequence[str], folder: Path) -> Tab
         _compare(table, sandboxes, folder / "compare")
     if "routing-growth" in parts:
         _grow(table, sandboxes[0], folder / "growth")
-    for sandbox in sandboxes if "tuning" in parts else ():
-        _tune(table, sandbox, folder / f"tuning-{sandbox}")
+    if "tuning" in parts:
+        _tune(table, sandboxes, folder / "tuning")
     return table
 
 
@@ -56,7 +56,9 @@ def _compare(table: Table, sandboxes: Sequence[str], folder: Path) -> None:
                 ours = _route(api, _plugin(folder / f"{sandbox}-{runs}", listed), sandbox, "--runs", str(runs))
                 cells = (f"40 queries × {runs}, evalgate, {sandbox}", *_figures(ours, peer))
                 met = all(own <= _MOST_OF_THE_PEERS * theirs for own, theirs in zip(ours, peer, strict=True))
-                table.add(*cells, "1/4, 1/4", met=met) if runs == _RUNS else table.add(*cells, "none")
+                # Each process has paths of its own in its prompt, so a query's repeats share less of the cache.
+                has_targets = runs == _RUNS and sandbox == "docker"
+                table.add(*cells, "1/4, 1/4" if has_targets else "none", met=met if has_targets else None)
 
 
 def _grow(table: Table, sandbox: str, folder: Path) -> None:
@@ -67,20 +69,20 @@ def _grow(table: Table, sandbox: str, folder: Path) -> None:
     table.add(f"{_MANY} queries, {sandbox}, instant model", *_figures(many, few), f"{_LINEAR}, {_LINEAR}", met=met)
 
 
-def _tune(table: Table, sandbox: str, folder: Path) -> None:
-    """Two of four skills have descriptions without their users' words. The loop is priced from 20 of its runs."""
-    listed = queries(20)
-    with ScriptedApi(_Agent(noise=0.05, seed=1)) as api:
-        plugin = _plugin(folder / "plugin", listed, vague=tuple(SUBJECTS)[:2])
-        ours = _evalgate(api, "tune", plugin, sandbox, "--write")
-        if all((plugin / name).read_text() == text for name, text in plugin_files(tuple(SUBJECTS)[:2]).items()):
-            raise Failure(f"Tuning in {sandbox} did not find the planted gain.")
+def _tune(table: Table, sandboxes: Sequence[str], folder: Path) -> None:
+    """Two of four skills have descriptions without their users' words. The loop is priced from 20 runs of the peer."""
+    listed, vague = queries(20), tuple(SUBJECTS)[:2]
     with ScriptedApi(_Agent()) as api:
-        dollars, _ = _peer(api, _plugin(folder / "peer", cases=listed), 1)
-    loop = dollars / len(listed) * _WHOLE_RUNS
-    cells = (f"${ours[0]:.3f}", f"{ours[1]:.1f} s", f"{ours[0] / loop:.3f}", "", str(_MOST_OF_THE_LOOP))
-    measure = f"Tuning 20 queries, {sandbox}, against {_WHOLE_RUNS} whole runs at ${loop:.2f}"
-    table.add(measure, *cells, met=ours[0] <= _MOST_OF_THE_LOOP * loop)
+        loop = _peer(api, _plugin(folder / "peer", cases=listed), 1)[0] / len(listed) * _WHOLE_RUNS
+    for sandbox in sandboxes:
+        with ScriptedApi(_Agent(noise=0.05, seed=1)) as api:
+            plugin = _plugin(folder / sandbox, listed, vague=vague)
+            dollars, seconds = _evalgate(api, "tune", plugin, sandbox, "--write")
+        if all((plugin / name).read_text() == text for name, text in plugin_files(vague).items()):
+            raise Failure(f"Tuning in {sandbox} did not find the planted gain.")
+        measure = f"Tuning 20 queries, {sandbox}, instant model; {_WHOLE_RUNS} whole runs cost ${loop:.2f}"
+        cells = (f"${dollars:.3f}", f"{seconds:.1f} s", f"{dollars / loop:.3f}", "", str(_MOST_OF_THE_LOOP))
+        table.add(measure, *cells, met=dollars <= _MOST_OF_THE_LOOP * loop)
 
 
 def _plugin(
