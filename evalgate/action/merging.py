@@ -33,7 +33,7 @@ def merge_shards(
 
 def _refuse_other_gates(document: ResultDocument, inputs: Inputs, settings: GateSettings) -> None:
     """The shards' gates decide, so one that is set on this step alone would seem to hold and do nothing."""
-    for name in _GATES if document.cases else ():
+    for name in _GATES if document.cases or document.routing else ():
         # The runner fills in a default, which then looks like an input.
         given = inputs[dashed(name)] not in ("", DEFAULTS.get(dashed(name)))
         if given and getattr(settings, name) != getattr(document.suite, name):
