@@ -54,7 +54,7 @@ def tune(settings: Settings, environ: Mapping[str, str], skills: Sequence[str], 
         found = asyncio.run(search.run(environ))
     except Unscored as error:
         again = "Run the same command again to go on: what was paid for is recorded."
-        terminal.warn(f"error: {error} Spent {money(search.spent)}." + f" {again}" * (settings.cache != "off"))
+        terminal.warn(f"error: {error} Spent {money(search.spent)}. {again}")
         return 128 + search.signal if search.signal else _PARTIAL
     if found.verdict == "gain":
         terminal.say("\n".join(line for name, text in found.winner.items() for line in _diff(files[name], text, suite)))

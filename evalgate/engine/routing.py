@@ -13,7 +13,7 @@ from evalgate.plan.variants import Variant
 from evalgate.results.document import QueryResult, Routing, Run, SkillRouting
 from evalgate.suite.model import Problem, Query, RoutedSkill, Suite
 from evalgate.tasks import run_until
-from evalgate.text import listed
+from evalgate.text import FAULT_WORDS, count, listed
 from evalgate.verdict.routing import further_runs
 
 # A run that times out before any choice says nothing, so another takes its place. After so many, the query is given up.
@@ -101,6 +101,20 @@ class RoutingRuns:
             expected = [skill for skill in skills if skill.name in names and skill.component.tool in listing]
             problems += _listing_problems({skill: listing[skill.component.tool].get(skill.name) for skill in expected})
         return list(dict.fromkeys(problems))
+
+
+def fault_warnings(groups: Sequence[RoutingRuns]) -> list[Problem]:
+    """A hook can steer the choice. Its output may be private, so it stays with the runs."""
+    runs = (run for group in groups for result in group.results.values() for run in result.runs)
+    faults = Counter(
+        fault for run in runs for fault in dict.fromkeys((one.kind, one.name) for one in run.plugin_faults)
+    )
+    problems = []
+    for (kind, name), number in faults.items():
+        noun, happened = FAULT_WORDS[kind]
+        message = f"The {noun} {listed([name])} {happened} in {count(number, 'routing run')}."
+        problems.append(Problem("warning", message, fix="See those runs' `pluginFaults` in the result document."))
+    return problems
 
 
 async def run_queries(

@@ -7,7 +7,7 @@ from pathlib import Path
 from evalgate.engine.against import OtherVersion
 from evalgate.engine.evaluator import Evaluator
 from evalgate.engine.model_runs import ModelRuns
-from evalgate.engine.routing import RoutingRuns, run_queries
+from evalgate.engine.routing import RoutingRuns, fault_warnings, run_queries
 from evalgate.plan.jobs import Job, RunRequest
 from evalgate.plan.variants import Variant
 from evalgate.suite.model import Problem, Query
@@ -42,12 +42,12 @@ class SuiteRouting:
     async def run(
         self, evaluator: Evaluator, jobs: Sequence[Job], folder: Path, *, keep_workspaces: bool
     ) -> list[Problem]:
-        """Runs its own among the planned jobs, and then all further rounds. Returns what is wrong with the listing."""
+        """Runs its own among the planned jobs, and then all further rounds. Returns warnings about the plugin."""
         groups, own = list(self._ours.values()), list(filter(self.has, jobs))
         if own:
             await run_queries(evaluator, groups, folder, planned=own, keep_workspaces=keep_workspaces)
         found = (runs.listing_problems(model.suite.routed_skills) for model, runs in self._ours.items())
-        return list(dict.fromkeys(problem for problems in found for problem in problems))
+        return [*dict.fromkeys(problem for problems in found for problem in problems), *fault_warnings(groups)]
 
     def lacks_a_base(self) -> bool:
         """Whether some query that has run cannot be compared with the earlier result."""

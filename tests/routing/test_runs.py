@@ -107,12 +107,14 @@ def test_other_plugins_a_scaffold_shards_and_merge(evalgate, api, tmp_path, tmp_
     for number in range(40):
         evalgate.write({f"skills/z{number}/SKILL.md": f"---\ndescription: {'Word ' * 280}\n---\n"})
     evalgate.write(routing({"ours": "tidy", "theirs": "tidy"}, plugins=["../../rival"], scaffold_script="setup.sh"))
+    evalgate.write(hook("echo broken >&2; exit 1", "UserPromptSubmit"))
     evalgate.write({"evals/setup.sh": "touch made.txt", "evals/evalgate.yaml": {"routing": {"min_recall": 0.5}}})
     api.script = by_prompt({"ours": [LOOK, use("tidy")], "theirs": [use("rival:s1")]})
     shards = [evalgate.run("--scaffold", "--shard", f"{index}/2") for index in (1, 2)]
     assert [shard.code for shard in shards] == [0, 0], shards
     assert "made.txt" in api.requests[1].tool_results[0]
     assert "the model gets only the name of `demo:z" in shards[0].stdout
+    assert "`UserPromptSubmit` crashed in 1 routing run" in shards[0].stdout
     files = [shard.folder / "aggregate-result.json" for shard in shards]
     merged = subprocess.run([sys.executable, "-m", "evalgate", "merge", *files, "--json"], capture_output=True)
     document = json.loads(merged.stdout)
