@@ -76,12 +76,12 @@ class RoutingRuns:
             result = self.results[query]
             if job.observed:
                 self._listings.setdefault(job.case.file, job.observed)
-            if job.run.limit_hit != "timeout" or job.run.skills_chosen:
+            if not _timed_out(job.run):
                 result.runs.append(job.run)
             elif self._timeouts[query] + 1 < _MOST_TIMEOUTS * result.runs_planned:
                 self._timeouts[query] += 1
             else:
-                result.runs.append(_given_up(job.run))
+                result.runs.append(_given_up(job.run, job.case.timeout_seconds))
 
     def has(self, wanted: Job | RunRequest) -> bool:
         return wanted.case in self._queries and wanted.variant is self._variants[self._queries[wanted.case]]
@@ -155,9 +155,16 @@ def raise_if_unmeasured(evaluator: Evaluator, groups: Sequence[RoutingRuns]) -> 
             raise Unscored(run.unscored_reason or "sandbox_error", run.error or "A run is unscored.")
 
 
-def _given_up(run: Run) -> Run:
-    unscored = {"status": "unscored", "unscored_reason": "query_timed_out", "score": None, "passed": False}
-    return run.model_copy(update=unscored | {"graders": [], "error": f"It {run.error} before any choice, repeatedly."})
+def _timed_out(run: Run) -> bool:
+    """Before any choice. If that was in its first turn, as it mostly is, the run counts as not started."""
+    in_first_turn = run.status == "failed_to_start" and "first reply: timed out" in (run.error or "")
+    return in_first_turn or (run.limit_hit == "timeout" and not run.skills_chosen)
+
+
+def _given_up(run: Run, seconds: int) -> Run:
+    error = f"It kept timing out after {seconds}s, before any choice."
+    unscored = {"status": "unscored", "unscored_reason": "query_timed_out", "limit_hit": "timeout", "error": error}
+    return run.model_copy(update=unscored | {"score": None, "passed": False, "graders": []})
 
 
 def _describe_query(query: Query, root: Path, runs: int) -> QueryResult:

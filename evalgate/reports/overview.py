@@ -178,7 +178,8 @@ def _comparison(document: ResultDocument) -> Iterator[str]:
     if base is None and document.suite.fail_on_regression:
         checked = "went by the history alone" if any(map(past_scores, document.cases)) else "checked nothing"
         yield f"There is no base to compare with, so `--fail-on-regression` {checked}."
-    if base and base.status == "not_comparable":
+    # Routing has its own line on the base.
+    if base and base.status == "not_comparable" and (document.cases or not document.routing):
         yield f"Not comparable with the base. {base.reason or ''}".strip()
     elif base and document.suite.fail_on_regression:
         changes = ((case.name, case.verdict.change) for case in document.cases)

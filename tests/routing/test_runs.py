@@ -99,6 +99,13 @@ def test_a_timeout_is_no_miss_and_another_run_takes_its_place(tmp_path, timeouts
     assert document.partial_reason == ("query_timed_out" if status == "incomplete" else None)
 
 
+def test_a_first_turn_that_times_out_is_tried_again(evalgate, api):
+    evalgate.write(routing({"Tidy up.": "tidy"}, timeout_seconds=6))
+    api.script = lambda request: use("tidy") if api.requests[1:] else Reply("Late.", stall=6, hidden_tokens=700)
+    result = evalgate.run()
+    assert (result.code, len(api.requests)) == (0, 2), result
+
+
 def test_other_plugins_a_scaffold_shards_and_merge(evalgate, api, tmp_path, tmp_path_factory):
     # No repository may hold the home folder.
     evalgate.environment["HOME"] = str(tmp_path_factory.mktemp("home"))

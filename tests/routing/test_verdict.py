@@ -90,6 +90,7 @@ def test_lost_queries_are_a_regression_once_chance_cannot_explain_them(lost, sta
     base = concluded(several(10, "p:a", "p:a"), bar=0)
     now = [*several(lost, "p:a", None), *several(10 - lost, "p:a", "p:a", start=lost)]
     document = concluded(now, base, bar=0, fail_on_regression=True)
+    assert "ot comparable" not in render(document, "table")
     assert (document.routing.change.status, document.verdict.exit_code) == (status, int(status == "regressed"))
 
 
