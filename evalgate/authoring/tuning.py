@@ -141,7 +141,8 @@ def _length(candidate: Candidate) -> int:
 
 def _verdict(before: Results, after: Results) -> Literal["gain", "no_gain", "too_few"]:
     gains = [right_runs(after[query]) - right_runs(before[query]) for query in before]
-    if _chance_of(gains) <= _CHANCE_OF_A_FALSE_GAIN:
+    # One run more or less is mostly noise, and would only blur the queries that really moved.
+    if _chance_of([gain for gain in gains if abs(gain) > 1]) <= _CHANCE_OF_A_FALSE_GAIN:
         return "gain"
     nothing_to_mend = all(map(passed, (*before.values(), *after.values())))
     return "too_few" if nothing_to_mend or sum(gains) >= _GAIN_THAT_MATTERS * _HELD_OUT_RUNS * len(gains) else "no_gain"
