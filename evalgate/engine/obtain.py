@@ -178,6 +178,7 @@ class Obtainer:
             checkpoints=checkpoints,
             names=[plugin.names_key for plugin in plugins],
             named=recorder.named_files() if recorder else [],
+            inspected=recorder.inspected if recorder else {},
             scaffold=attempt.scaffold,
             stopped_by=repr(job.driver) if attempt.was_stopped_by_driver else None,
             turns=[

@@ -1,10 +1,9 @@
 """Takes a checkpoint before each of the main agent's turns: what the run has read, and how its files have changed."""
 
 import asyncio
-import os
 import re
 from base64 import b64decode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -18,15 +17,18 @@ from evalgate.formats.messages import Json
 from evalgate.formats.trace import Trace
 from evalgate.gateway.attempt import Call
 from evalgate.plan.jobs import Job
-from evalgate.plan.reads import words_in
-from evalgate.recordings.checkpoints import Aspect, Checkpoint, Course, Read, Request
+from evalgate.plan.read_tracker import ReadTracker
+from evalgate.recordings.checkpoints import Checkpoint, Course, Read, Request
 from evalgate.recordings.turns import Conversation, Turn, TurnCache
 from evalgate.sandbox.box import Box
-from evalgate.suite.layout import MANIFEST
 from evalgate.tasks import cancel_and_wait
 
 # Claude Code starts short-lived programs of its own, such as git.
 _CALM_TRIES, _CALM_SECONDS = 5, 0.05
+# Hooks set variables for the shell through files in this folder.
+_SHELL_VARIABLES = "session-env"
+_TRIPWIRE_VERBS = {"tripped": "looked for", "unguarded": "may have looked for"}
+_CHANGES_FOLDER = re.compile(r"\b(cd|pushd)\b")
 
 
 class Recorder:
@@ -38,6 +40,14 @@ class Recorder:
         self.follower = route and Follower(route)
         self._job, self._services, self._box, self._turns = job, services, box, turns
         self._plugins = list(map(services.files.reads, job.plugins))
+        self._trackers = [
+            ReadTracker(index, files, path, services.files.staged(plugin), runs_code=job.runs_code)
+            for index, (plugin, files, path) in enumerate(
+                zip(job.plugins, self._plugins, box.layout.plugins, strict=True)
+            )
+        ]
+        # As in `Recording.inspected`.
+        self.inspected: dict[str, int] = {}
         self._may_go_live = not turns.replay_only
         turns.replay_only |= route is not None
         self._asked = 0
@@ -45,17 +55,17 @@ class Recorder:
         self._next_changes: Json = {}
         self._read: set[Read] = set()
         self._places: dict[str, int] = {}
-        self._commands: list[str] = []
+        self._calls: list[str] = []
         self._looking: asyncio.Task[None] | None = None
         self._hooks_seen = 0
-        self._was_calm = self._knows_files = self._is_starting = True
+        self._was_calm = self._knows_files = True
 
     async def watch_plugins(self) -> None:
         """Call it before anything else runs in the sandbox."""
         route = self.follower and self.follower.route
         tripwires = route.match.tripwires if route and route.only_checks else ()
         plugins = [
-            {"path": str(path), "counted": plugin.counted, "tripwires": tripwires[index] if tripwires else ()}
+            {"path": str(path), "counted": sorted(plugin.counted), "tripwires": tripwires[index] if tripwires else ()}
             for index, (path, plugin) in enumerate(zip(self._box.layout.plugins, self._plugins, strict=True))
         ]
         await self._box.observe("watch", plugins=plugins)
@@ -69,6 +79,7 @@ class Recorder:
             layout.home,
             layout.tmp,
             layout.config / "plugins/data",
+            layout.config / _SHELL_VARIABLES,
             results / self._job.session_id / "tool-results",
         ]
         roots += [PurePosixPath("/tmp")] if self._services.sandbox.contained else []
@@ -115,8 +126,10 @@ class Recorder:
         if self._looking:
             await self._looking
         follower = self.follower
-        # A skill that was loaded in the last turn is in no request.
+        # What the last turn loaded or called is in no request.
         self._note_prompts(trace)
+        for call in Trace(trace).tool_calls[len(self._calls) :]:
+            self._note_call(call.input)
         if follower and follower.route.only_checks and len(self.checkpoints) == follower.route.last:
             await self._look_on_route(follower)
         if follower and not follower.has_arrived:
@@ -127,24 +140,11 @@ class Recorder:
         return Trace(self.course.trace)
 
     def named_files(self) -> list[Read]:
-        """Those that a command or a script spells out."""
-        named: list[Read] = []
-        for index, plugin in enumerate(self._plugins):
-            path = str(self._box.layout.plugins[index])
-            texts = [*self._scripts_of(index), *(command for command in self._commands if path in command)]
-            names = plugin.files.named(words_in(" ".join(texts))) if self._job.runs_code else []
-            named += [plugin.read(index, name, "size") for name in names if name not in plugin.counted]
-            # Another version of Claude Code may open it less often, which would hide that a hook has too.
-            named += [plugin.read(index, MANIFEST, "content")] if MANIFEST in names else []
-        return named
+        return [read for tracker in self._trackers for read in tracker.named_files()]
 
     def scripts(self) -> list[str]:
         """The text of each of the plugins' scripts and settings that the run opened."""
-        return [text for index in range(len(self._plugins)) for text in self._scripts_of(index)]
-
-    def _scripts_of(self, index: int) -> Iterator[str]:
-        opened = (read.name for read in self._read if (read.plugin, read.aspect) == (index, "content"))
-        return self._plugins[index].script_texts(opened, self._services.files.staged(self._job.plugins[index]))
+        return [text for tracker in self._trackers for text in tracker.scripts.values()]
 
     async def _look_on_route(self, follower: Follower) -> None:
         index, route = len(self.checkpoints), follower.route
@@ -160,25 +160,28 @@ class Recorder:
                 raise LeftRoute(index, "a hook may have seen something else outside the sandbox")
         if route.only_checks and index == route.last:
             raise LeftRoute(index + 1)
-        if restored is None and not route.only_checks and (recorded.resumable or index == route.last):
+        is_needed = not route.only_checks and (recorded.resumable or index == route.last)
+        if is_needed and (restored is None or any(map(self._may_be_remembered, restored))):
             raise LeftRoute(index)
         # The recorded run may have read more by chance, and it is that one's turns which are kept.
         self._add_reads(recorded.reads)
         self._next.has_commit = recorded.has_commit
 
+    def _may_be_remembered(self, path: str) -> bool:
+        """Claude Code keeps the shell's variables and working directory, and no file can put those back."""
+        is_folder = path.endswith("/") and path.startswith(str(self._box.layout.workspace)) and "/.git/" not in path
+        return f"/{_SHELL_VARIABLES}/" in path or (is_folder and any(map(_CHANGES_FOLDER.search, self._calls)))
+
     async def _look(self) -> None:
         is_calm, seen = await self._is_calm(), await self._box.observe("look")
-        for index, plugin in enumerate(self._plugins):
+        for _, name, use, _ in seen["seen"]:
+            if verb := _TRIPWIRE_VERBS.get(use):
+                raise LeftRoute(len(self.checkpoints), f"{verb} {name.encode(errors='replace').decode()}")
+        for index, tracker in enumerate(self._trackers):
             uses = {(name, use): times for owner, name, use, times in seen["seen"] if owner == index}
-            for name in (name for name, use in uses if use == "tripped"):
-                raise LeftRoute(len(self.checkpoints), f"looked for {name.encode(errors='replace').decode()}")
-            plugin.discount_permission_checks(uses, at_start=self._is_starting)
-            for (name, use), times in uses.items():
-                if aspect := plugin.aspect_seen(
-                    name, use, times, at_start=self._is_starting, runs_code=self._job.runs_code
-                ):
-                    self._add(index, [name], aspect)
-        self._is_starting, self._knows_files = False, seen["files"] is not None
+            self._add_reads(tracker.observed(uses, is_calm=is_calm))
+            self.inspected = dict.fromkeys(tracker.inspected_words(), len(self.checkpoints)) | self.inspected
+        self._knows_files = seen["files"] is not None
         if self._knows_files:
             self._next_changes |= seen["files"]["delta"]
             self.course.contents |= {key: b64decode(text) for key, text in seen["files"]["contents"].items()}
@@ -204,7 +207,6 @@ class Recorder:
         self._next, self._next_changes = Checkpoint([], 0), {}
 
     def _note_messages(self, conversation: Conversation) -> None:
-        """A prompt's body counts as read once a request holds it or asks for it."""
         if conversation.prefixes[1] not in self._places:
             self._places[conversation.prefixes[1]] = -1
             self._note_prompts(orjson.dumps(conversation.body.get("system")).decode())
@@ -216,22 +218,15 @@ class Recorder:
                 self._note_prompts(text)
                 for block in message["content"]:
                     if block.get("type") == "tool_use":
-                        self._note_call(" ".join(map(str, block["input"].values())))
+                        self._note_call(block["input"])
             place = self._places[prefix]
 
     def _note_prompts(self, text: str) -> None:
-        for index, plugin in enumerate(self._plugins):
-            self._add(index, sorted(plugin.prompts_in(text)), "content")
+        self._add_reads(read for tracker in self._trackers for read in tracker.sent(text))
 
-    def _note_call(self, text: str) -> None:
-        """Asking whether a file is there, or how large it is, opens nothing."""
-        self._commands.append(text)
-        for index, path in enumerate(self._box.layout.plugins):
-            names = re.findall(re.escape(f"{path}/") + r"([^\s\"'`;|&()<>*?]+)", text)
-            self._add(index, map(os.path.normpath, names), "size")
-
-    def _add(self, index: int, names: Iterable[str], aspect: Aspect) -> None:
-        self._add_reads(self._plugins[index].read(index, name, aspect) for name in names)
+    def _note_call(self, given: object) -> None:
+        self._calls.append(text := " ".join(map(str, given.values())) if isinstance(given, dict) else "")
+        self._add_reads(read for tracker in self._trackers for read in tracker.called(text))
 
     def _add_reads(self, reads: Iterable[Read]) -> None:
         new = [read for read in dict.fromkeys(reads) if read not in self._read]

@@ -107,6 +107,9 @@ class Reuse:
             named = (read for read in match.recording.named if read.plugin == index)
             names = {*changed, *(read.name for read in named if plugin.read(*read[:3]) != read)}
             tripwires.append(sorted(name for name in names if names.isdisjoint(_folders_above(name))))
+            for name in tripwires[-1]:
+                if (since := match.recording.inspected.get(name.rpartition("/")[2])) is not None:
+                    match = match.cut(since, at_turn(f"may have looked for {_shown(job, index, name)}", since))
         return replace(match, tripwires=tripwires)
 
     def _names_changed_since(self, plugin: PluginFiles, key: str) -> list[str] | None:

@@ -75,6 +75,8 @@ class Recording:
     names: list[str]
     # Files that a command or script named and did not open. It may have asked for their size.
     named: list[Read]
+    # The words of commands and scripts that look at files in ways that no tripwire shows, with their first checkpoints.
+    inspected: dict[str, int]
     scaffold: ScaffoldReads | None
     # The driver that ended it early.
     stopped_by: str | None

@@ -18,7 +18,7 @@ from evalgate.digests import digest
 from evalgate.secrets import Secrets
 
 # Raise it when an entry's meaning changes: older entries become misses and are pruned in time.
-_FORMAT = 4
+_FORMAT = 5
 _SUFFIX = ".evalgate"
 # Marks the entries that other entries can make again for free.
 _DERIVED_SUFFIX = ".derived" + _SUFFIX

@@ -77,7 +77,7 @@ class PluginWatch:
                 os.utime(path, (0, 1), follow_symlinks=False)
                 self._tripwires[path] = index, name
                 return
-        self._seen[index, name, "tripped"] += 1
+        self._seen[index, name, "unguarded"] += 1
 
     def _watch(self, index: int, counted: list[str]) -> None:
         root, folders = self._roots[index], ["."]
@@ -180,7 +180,10 @@ class RunFiles:
         self._contents.update(contents)
 
     def restore(self) -> list[str] | None:
-        """Makes the folders what that run's reports say. Returns the files that differed, or None if it cannot."""
+        """Makes the folders what that run's reports say. Returns None if it cannot.
+
+        Otherwise it returns the paths that differed, those of folders with a slash at the end.
+        """
         now = self._changes()
         differing = {
             path: (now.get(path, _UNTOUCHED), self._wanted.get(path, _UNTOUCHED))
@@ -203,7 +206,8 @@ class RunFiles:
                 return None
             else:
                 self._put(path, *wanted)
-        return [path for path in paths if path not in blank]
+        folders = {path for path in paths if any(entry and entry[0] == "folder" for entry in differing[path])}
+        return [path + "/" * (path in folders) for path in paths if path not in blank]
 
     def _is_new_outside(self, path: str) -> bool:
         return path not in self._at_start and not path.startswith(self._workspace)
