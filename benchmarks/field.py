@@ -50,7 +50,7 @@ class FieldAgent:
             return judge(request)
         # Unseeded, since no two replies of a real model are the same.
         thinking = Thinking(prose(_THINKING_TOKENS, random.Random()))
-        if request.prompt == _SURVEY:
+        if request.prompt.startswith(_SURVEY):
             search = ToolUse("Grep", {"pattern": "LIMIT_1", "path": "src", "output_mode": "content"})
             return Reply(prose(150, random.Random())) if request.turn else Reply(thinking, search)
         turns = self._turns(request)
@@ -65,12 +65,13 @@ class FieldAgent:
         base = re.search(r"Base directory for this skill: (\S+)", request.text)
         reference = [ToolUse("Read", {"file_path": f"{base[1]}/references/guide.md"})] if base else []
         check = f"sh {base[1]}/scripts/check.sh; " if base else ""
+        survey = f"{_SURVEY} {prose(40, random.Random())}"
         edit = {"file_path": "src/module_0.py", "old_string": '"draft"', "new_string": '"ready"'}
         return [
             *([[ToolUse("Skill", {"skill": skill})]] if has_skill else []),
             [_bash("ls -la"), _bash("git log --stat")],
             [ToolUse("Read", {"file_path": "src/module_0.py"}), *reference],
-            [ToolUse("Agent", {"description": "Survey", "prompt": _SURVEY, "run_in_background": False})],
+            [ToolUse("Agent", {"description": "Survey", "prompt": survey, "run_in_background": False})],
             [ToolUse("Edit", edit)],
             [_bash(f"{check}bash test.sh")],
             [_bash("git commit -am 'Mark the release as ready'")],

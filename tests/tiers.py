@@ -31,6 +31,7 @@ SLOW_TESTS = (
     "providers/test_logins.py",
     "suite/test_properties.py",
     "test_tiers.py",
+    "verdict/test_nights.py::test_simulated",
     "verdict/test_noise.py",
 )
 

@@ -33,7 +33,7 @@ _MISSING_PROGRAM = re.compile(r"not found|env: .*No such file")
 _SKIPPED_COMMAND = re.compile(r"^(\S+): (line )?\d+: \S+: (command )?not found", re.MULTILINE)
 _READ_ONLY = re.compile(r"read-only file system", re.IGNORECASE)
 _READ_ONLY_FIX = (
-    "It writes to the plugin's folder, which is read-only in a container. Write below ${CLAUDE_PLUGIN_DATA}. For uv, "
+    "It writes to a large folder of the plugin, which is read-only. Write below ${CLAUDE_PLUGIN_DATA}. For uv, "
     "point UV_PROJECT_ENVIRONMENT there, and commit uv.lock."
 )
 _CUT_OFF = "Connection closed during a call. Claude Code keeps no error output from that moment."

@@ -1,6 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
-from evalgate.recordings.turns import Conversation
+from evalgate.recordings.turns import Conversation, in_order_of_calls
 
 TODAY, YESTERDAY = (f"{datetime.now(UTC) - timedelta(days=days):%Y-%m-%d}" for days in (0, 1))
 
@@ -25,3 +25,11 @@ def test_only_the_recorded_pieces_are_restored():
     assert present.prefixes[:-1] == recorded.prefixes
     body, _ = present.restore(recorded.restore([])[1])
     assert body == conversation(f"Today's date is {YESTERDAY}.", f"Today's date is {TODAY}, again.").body
+
+
+def test_results_get_the_order_of_their_calls_and_the_marker_stays_last():
+    calls = {"role": "assistant", "content": [{"type": "tool_use", "id": name} for name in "abc"]}
+    results = {name: {"type": "tool_result", "tool_use_id": name} for name in "abc"}
+    marker = {"cache_control": {"type": "ephemeral"}}
+    finished = {"role": "user", "content": [results["c"], results["a"], results["b"] | marker]}
+    assert in_order_of_calls([calls, finished])[1]["content"] == [results["a"], results["b"], results["c"] | marker]

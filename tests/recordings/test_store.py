@@ -1,4 +1,5 @@
 import random
+import shutil
 import time
 
 import pytest
@@ -72,3 +73,19 @@ def test_a_masked_value_is_not_on_disk_and_comes_back_only_to_who_has_it(tmp_pat
     entry = store("hunter2-hunter2").get(digest(1))
     assert (entry.value, entry.attachments) == ({"text": "a hunter2-hunter2"}, [b"hunter2-hunter2", b"b"])
     assert store("another-value").get(digest(1)) is None
+
+
+def test_a_groups_entries_survive_when_two_folders_are_laid_over_each_other(store, tmp_path):
+    other = Store(tmp_path / "other", reads=False, writes=True, days=7, secrets=Secrets())
+    store.add(digest(1), Entry({"branch": "main"}))
+    store.add(digest(2), Entry({"branch": "another group"}))
+    other.add(digest(1), Entry({"branch": "feature"}))
+    shutil.copytree(other.folder, tmp_path, dirs_exist_ok=True)
+    assert {entry.value["branch"] for entry in store.group(digest(1))} == {"main", "feature"}
+
+
+def test_a_store_that_does_not_read_serves_only_its_own_entries(store, tmp_path):
+    store.add(digest(1), Entry({"age": "old"}))
+    refreshing = Store(tmp_path, reads=False, writes=True, days=7, secrets=Secrets())
+    refreshing.add(digest(1), Entry({"age": "new"}))
+    assert [entry.value for entry in refreshing.group(digest(1))] == [{"age": "new"}]
