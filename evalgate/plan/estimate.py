@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from itertools import groupby
 
+from evalgate.drivers.until_chosen import UntilChosen
 from evalgate.formats.messages import Json, Usage
 from evalgate.gateway.prices import Prices
 from evalgate.plan.jobs import Job
@@ -21,6 +22,8 @@ from evalgate.verdict.nights import BASELINE_SHARE
 
 # A short run of three turns on a warm prompt cache, and two votes on its reply.
 _USUAL_RUN = Usage(cache_read=55_000, cache_write_5m=5000, output=1000)
+# A routing query mostly takes one turn.
+_USUAL_QUERY = Usage(cache_read=13_000, cache_write_5m=3000, output=100)
 _USUAL_JUDGING = Usage(input=2400, output=160)
 # Only for pricing a guess, where the real name is Claude Code's to choose.
 _PRICED_AS = {
@@ -85,11 +88,12 @@ class Estimator:
         matches = {job: self._reuse.best(job) for job in jobs}
         matches |= _due_at_night(matches) if extends else {}
         cache = _PromptCache()
-        for plan, group in groupby(jobs, lambda job: job.plan):
+        for row, group in groupby(jobs, lambda job: None if _is_query(job) else job.plan):
             estimates = [self._estimate(job, matches[job], cache) for job in group]
             everything += estimates
             reused, cost = sum(item.reused for item in estimates), sum(item.cost for item in estimates)
-            lines.append(f"{len(estimates):>5} {reused:>7} {f'${cost:.2f}':>8}  {one_line(plan.case.name)}")
+            name = one_line(row.case.name) if row else "routing queries"
+            lines.append(f"{len(estimates):>5} {reused:>7} {f'${cost:.2f}':>8}  {name}")
         return "\n".join([*lines, "", *self._summary(everything)])
 
     def _summary(self, estimates: Sequence[Estimate]) -> list[str]:
@@ -104,7 +108,7 @@ class Estimator:
         if replayable := sum(item.recorded for item in executed):
             lines.append(f"{count(replayable, 'run')} may replay recorded turns and cost less.")
         if guessed := sum(not item.measured for item in executed):
-            lines.append(f"{count(guessed, 'run')} priced as a short one of three turns. --base FILE gives real costs.")
+            lines.append(f"{count(guessed, 'run')} priced as a short one. --base FILE gives real costs.")
         if cap is not None and total > cap:
             lines.append(
                 f"warning: the cap of ${cap:.2f} looks too low. Raise max-cost-usd to about {total * 1.5:.2f}."
@@ -119,7 +123,7 @@ class Estimator:
         agent = mean(self._agent_cost(run, model) for run in earlier) if earlier else 0
         judge = mean(self._judge_cost(run, job) for run in earlier) if earlier else 0
         measured = bool(agent)
-        agent = agent or self._price(_USUAL_RUN, model)
+        agent = agent or self._price(_USUAL_QUERY if _is_query(job) else _USUAL_RUN, model)
         judges = sum(grader.calls_a_judge for grader in job.case.graders) if judging else 0
         judge = judge or judges * self._price(_USUAL_JUDGING, _model_name(self._judge_model, job))
         if match and match.is_whole:
@@ -179,6 +183,10 @@ class _PromptCache:
         self._held.update(turn.prompt_shares)
         long_lived = cached - read if usage.cache_write_1h else 0
         return replace(usage, cache_read=read, cache_write_5m=cached - read - long_lived, cache_write_1h=long_lived)
+
+
+def _is_query(job: Job) -> bool:
+    return isinstance(job.driver, UntilChosen)
 
 
 def _turns_to_pay(match: Match) -> list[BilledTurn]:
