@@ -75,9 +75,10 @@ class RunAttempt:
     async def run(self, commit_time: int, route: Route | None, *, alone: bool) -> FinishedRun:
         """Raises as ending.py describes, for a run that must not be graded, and LeftRoute."""
         job, services, turns = self._job, self._services, self._session.turns
+        writable = tuple(name for names in route.tripwires for name in names) if route else ()
         async with (
             services.machine.place(self._session.account, alone=alone) as place,
-            services.sandbox.open(job.replay_scope, [services.files.staged(plugin) for plugin in job.plugins]) as box,
+            services.sandbox.open(job.replay_scope, list(map(services.files.staged, job.plugins)), writable) as box,
             self._egress.serving(box.proxy),
         ):
             started_at, day = timestamp(), today(services.environ, contained=services.sandbox.contained)

@@ -7,6 +7,7 @@ were, and the model's side of the run gets the recorded output. So the live turn
 import asyncio
 from base64 import b64encode
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import orjson
@@ -35,6 +36,11 @@ class Route:
     last: int
     # The attempt only shows whether the recording holds, and ends at that checkpoint.
     only_checks: bool = False
+
+    @property
+    def tripwires(self) -> Sequence[Sequence[str]]:
+        """For each plugin, the names that get one."""
+        return self.match.tripwires if self.only_checks else ()
 
 
 class LeftRoute(Exception):

@@ -58,6 +58,7 @@ class JobRunner:
         if job.may_record and is_own_slot and (run.source != "reused" or account.spent):
             last_run = {
                 "inputs": job.inputs,
+                "cause": obtainer.cause,
                 "reusable": obtainer.is_reusable,
                 "agent": run.live_agent_cost_usd,
                 "judge": run.live_judge_cost_usd,

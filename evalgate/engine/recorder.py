@@ -18,6 +18,7 @@ from evalgate.formats.trace import Trace
 from evalgate.gateway.attempt import Call
 from evalgate.plan.jobs import Job
 from evalgate.plan.read_tracker import ReadTracker
+from evalgate.plan.reuse import HOOK_DIFFERED
 from evalgate.recordings.checkpoints import Checkpoint, Course, Read, Request
 from evalgate.recordings.turns import Conversation, Turn, TurnCache
 from evalgate.sandbox.box import Box
@@ -62,8 +63,7 @@ class Recorder:
 
     async def watch_plugins(self) -> None:
         """Call it before anything else runs in the sandbox."""
-        route = self.follower and self.follower.route
-        tripwires = route.match.tripwires if route and route.only_checks else ()
+        tripwires = self.follower.route.tripwires if self.follower else ()
         plugins = [
             {"path": str(path), "counted": sorted(plugin.counted), "tripwires": tripwires[index] if tripwires else ()}
             for index, (path, plugin) in enumerate(zip(self._box.layout.plugins, self._plugins, strict=True))
@@ -157,7 +157,7 @@ class Recorder:
             lasting = (path for path in restored or () if not path.startswith(str(self._box.layout.tmp)))
             differs = restored is None or any("/.git/" not in path for path in lasting)
             if differs or self._next.hook_output != recorded.hook_output:
-                raise LeftRoute(index, "a hook may have seen something else outside the sandbox")
+                raise LeftRoute(index, HOOK_DIFFERED)
         if route.only_checks and index == route.last:
             raise LeftRoute(index + 1)
         is_needed = not route.only_checks and (recorded.resumable or index == route.last)

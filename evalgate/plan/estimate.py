@@ -12,7 +12,7 @@ from evalgate.drivers.until_chosen import UntilChosen
 from evalgate.formats.messages import Json, Usage
 from evalgate.gateway.prices import Prices
 from evalgate.plan.jobs import Job
-from evalgate.plan.reuse import FRESH_SAMPLE, STILL_NEW_SECONDS, Match, Reuse, changed_input
+from evalgate.plan.reuse import FRESH_SAMPLE, HOOK_DIFFERED, STILL_NEW_SECONDS, Match, Reuse, changed_input
 from evalgate.recordings.checkpoints import BilledTurn
 from evalgate.recordings.store import Store
 from evalgate.results.document import ResultDocument, Run
@@ -48,6 +48,8 @@ class Estimate:
     measured: bool
     cost: float
     cause: str | None = None
+    # What it would cost if the check that it needs first shows a change.
+    at_risk: float = 0
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,9 @@ class Estimator:
         lines.append(f"About ${total:.2f}, before any confirmation runs. Nothing was spent.")
         causes = Counter(item.cause.partition(" at turn ")[0] for item in executed if item.cause)
         lines += [f"{count(runs, 'run')}: {one_line(cause)}." for cause, runs in causes.most_common(_MOST_CAUSES)]
+        if at_risk := [item.at_risk for item in estimates if item.at_risk]:
+            checked = f"{count(len(at_risk), 'reused run')} will be checked first, for free"
+            lines.append(f"{checked}. If that shows a change, they cost up to ${sum(at_risk):.2f}.")
         if replayable := sum(item.recorded for item in executed):
             lines.append(f"{count(replayable, 'run')} may replay recorded turns and cost less.")
         if guessed := sum(not item.measured for item in executed):
@@ -126,12 +131,17 @@ class Estimator:
         agent = agent or self._price(_USUAL_QUERY if _is_query(job) else _USUAL_RUN, model)
         judges = sum(grader.calls_a_judge for grader in job.case.graders) if judging else 0
         judge = judge or judges * self._price(_USUAL_JUDGING, _model_name(self._judge_model, job))
+        if match and match.checks_hooks and last and last.value["cause"].startswith(HOOK_DIFFERED):
+            match = match.cut(0, HOOK_DIFFERED)
         if match and match.is_whole:
+            at_risk = 0 if match.is_certain else agent + judge
             judged = not judging or (last and last.value["judging"] == judging)
-            return Estimate(reused=True, recorded=False, measured=True, cost=0 if judged else judge)
+            return Estimate(reused=True, recorded=False, measured=True, cost=0 if judged else judge, at_risk=at_risk)
         if match and match.recording.turns:
             agent = sum(self._prices.cost(cache.billed(turn), turn.model or model) for turn in _turns_to_pay(match))
-            return Estimate(reused=False, recorded=False, measured=True, cost=agent + judge, cause=match.cause)
+            return Estimate(
+                reused=False, recorded=match.cause != FRESH_SAMPLE, measured=True, cost=agent + judge, cause=match.cause
+            )
         is_same = last and last.recorded_at >= job.not_before and _ran_on(earlier[0], model)
         cause = changed_input(job, last.value["inputs"]) if last else None
         return Estimate(reused=False, recorded=bool(is_same), measured=measured, cost=agent + judge, cause=cause)

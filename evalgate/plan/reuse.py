@@ -14,6 +14,7 @@ from evalgate.recordings.store import Store
 # Commits get this old during an ordinary suite too, since all of its runs get the time of its start.
 STILL_NEW_SECONDS = 10 * 60
 FRESH_SAMPLE = "a fresh sample was due"
+HOOK_DIFFERED = "a hook may have seen something else outside the sandbox"
 _VERBS = {"content": "read", "header": "read the header of", "names": "listed", "sizes": "listed", "size": "looked for"}
 
 

@@ -36,8 +36,14 @@ class Sandbox(ABC):
         """The size of the machine that runs execute on."""
 
     @abstractmethod
-    def _launch(self, name: str, plugins: Sequence[Path]) -> AbstractAsyncContextManager[tuple[Layout, Pipe]]:
-        """Starts the guest, and closes its pipe on leaving. The guest then ends everything by itself."""
+    def open(
+        self, name: str, plugins: Sequence[Path] = (), writable: tuple[str, ...] = ()
+    ) -> AbstractAsyncContextManager[Box]:
+        """A fresh sandbox with copies of the plugins. Equal names get equal paths. Raises SandboxFailed.
+
+        The names in `writable` can be replaced in the copies. On leaving, the guest's pipe is closed, and the guest
+        then ends everything by itself.
+        """
 
     @abstractmethod
     async def close(self, *, hurry: bool) -> None:
@@ -55,16 +61,6 @@ class Sandbox(ABC):
     def programs(self) -> str:
         """A digest of the programs that a run could start, as far as `identity` does not cover them."""
         return ""
-
-    async def _add_plugins(self, box: Box, plugins: Sequence[Path]) -> None:  # noqa: B027
-        """For what can be copied only once the guest runs."""
-
-    @asynccontextmanager
-    async def open(self, name: str, plugins: Sequence[Path] = ()) -> AsyncIterator[Box]:
-        """A fresh sandbox with copies of the plugins. Equal names get equal paths. Raises SandboxFailed."""
-        async with self._launch(name, plugins) as (layout, pipe), boxed(layout, pipe) as box:
-            await self._add_plugins(box, plugins)
-            yield box
 
 
 @asynccontextmanager

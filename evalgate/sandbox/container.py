@@ -54,9 +54,9 @@ class ContainerSandbox(Sandbox):
         self._image = image
         self._memory = min(_MOST_MEMORY, max(_LEAST_MEMORY, engine.memory // 3))
         self._guest = GUEST.read_text()
-        self._copies: dict[Path, asyncio.Future[PluginCopy]] = {}
-        # The containers that hold volumes, by where runs find each one and what is in it.
-        self._holders: dict[tuple[PurePosixPath, Path | None], asyncio.Task[_Holder]] = {}
+        self._copies: dict[tuple[Path, tuple[str, ...]], asyncio.Future[PluginCopy]] = {}
+        # The containers that hold volumes, by what is in them.
+        self._holders: dict[object, asyncio.Task[_Holder]] = {}
         self._holding = AsyncExitStack()
         self._building: asyncio.Future[None] | None = None
         self._calls: set[asyncio.Future[Any]] = set()
@@ -106,19 +106,19 @@ class ContainerSandbox(Sandbox):
                     self._remove(container["Id"])
 
     @asynccontextmanager
-    async def _launch(self, name: str, plugins: Sequence[Path]) -> AsyncIterator[tuple[Layout, Pipe]]:
+    async def open(self, name: str, plugins: Sequence[Path] = (), writable: tuple[str, ...] = ()) -> AsyncIterator[Box]:
+        copies = await together(self._copy(plugin, writable) for plugin in plugins)
         try:
-            holders = await self._all_holders(plugins)
+            holders = await self._all_holders(copies)
         except UserError as error:
             # A run would be scored 0 for that, though an image or a download is no part of the plugin.
             raise SandboxFailed(str(error)) from error
-        copies = await together(map(self._copy, plugins))
         folders = {_ROOT, "/tmp", _PLUGINS, *(folder for copy in copies for folder in copy.writable_folders)}
-        writable = f"exec,nosuid,nodev,mode=1777,size={2 * self._memory}"
+        options = f"exec,nosuid,nodev,mode=1777,size={2 * self._memory}"
         host = {
             # Memory is all that a run can write to, so its limit holds for files too. It is met before their own,
             # because the kernel counts a kill for memory, and keeps no record of a write that it refused.
-            "tmpfs": dict.fromkeys(map(str, folders), writable),
+            "tmpfs": dict.fromkeys(map(str, folders), options),
             "mem_limit": self._memory,
             "memswap_limit": self._memory,
             "oom_score_adj": 1000,
@@ -128,34 +128,32 @@ class ContainerSandbox(Sandbox):
         }
         self._open_runs += 1
         try:
-            async with self._container(self._image.tag, host, user=_USER) as (_, pipe):
-                yield Layout(_ROOT, volumes.CLAUDE, tuple(copy.path for copy in copies)), pipe
+            layout = Layout(_ROOT, volumes.CLAUDE, tuple(copy.path for copy in copies))
+            async with self._container(self._image.tag, host, user=_USER) as (_, pipe), boxed(layout, pipe) as box:
+                for copy in (copy for copy in copies if copy.own):
+                    await box.unpack(copy.own, _PLUGINS)
+                yield box
         finally:
             self._open_runs -= 1
 
-    async def _add_plugins(self, box: Box, plugins: Sequence[Path]) -> None:
-        for copy in await together(map(self._copy, plugins)):
-            if copy.own:
-                await box.unpack(copy.own, _PLUGINS)
+    async def _copy(self, plugin: Path, writable: tuple[str, ...]) -> PluginCopy:
+        if (plugin, writable) not in self._copies:
+            self._copies[plugin, writable] = in_thread(partial(split_plugin, plugin, _PLUGINS, writable))
+        return await asyncio.shield(self._copies[plugin, writable])
 
-    async def _copy(self, plugin: Path) -> PluginCopy:
-        if plugin not in self._copies:
-            self._copies[plugin] = in_thread(partial(split_plugin, plugin, _PLUGINS))
-        return await asyncio.shield(self._copies[plugin])
+    async def _all_holders(self, copies: Sequence[PluginCopy]) -> list[str]:
+        holds: dict[object, Callable[[], Awaitable[_Holder]]] = {
+            volumes.CLAUDE: self._hold_claude,
+            _ETC: self._hold_etc,
+        }
+        holds |= {(copy.source, copy.shared): partial(self._hold_plugin, copy) for copy in copies if copy.shared}
+        return await together(self._holder(held, hold) for held, hold in holds.items())
 
-    async def _all_holders(self, plugins: Sequence[Path]) -> list[str]:
-        copies = await together(map(self._copy, plugins))
-        holders = [self._holder(volumes.CLAUDE, None, self._hold_claude), self._holder(_ETC, None, self._hold_etc)]
-        for plugin, copy in zip(plugins, copies, strict=True):
-            if copy.shared:
-                holders.append(self._holder(copy.path, plugin, partial(self._hold_plugin, plugin, copy)))
-        return await together(holders)
-
-    async def _holder(self, path: PurePosixPath, source: Path | None, hold: Callable[[], Awaitable["_Holder"]]) -> str:
+    async def _holder(self, held: object, hold: Callable[[], Awaitable["_Holder"]]) -> str:
         """Uploads on first use, and again if that failed or its holder has gone, as when the engine restarts."""
-        task = self._holders.get((path, source))
+        task = self._holders.get(held)
         if task is None or (task.done() and (task.exception() or task.result().has_ended)):
-            task = self._holders[path, source] = asyncio.create_task(self._once_built(hold))
+            task = self._holders[held] = asyncio.create_task(self._once_built(hold))
         return (await asyncio.shield(task)).container
 
     async def _once_built(self, hold: Callable[[], Awaitable["_Holder"]]) -> "_Holder":
@@ -179,10 +177,10 @@ class ContainerSandbox(Sandbox):
         executable = partial(claude.path, image.architecture, self._scratch)
         return await self._hold(image.base, lambda box: volumes.upload_claude(box, executable), {"mounts": [mount]})
 
-    async def _hold_plugin(self, plugin: Path, copy: PluginCopy) -> "_Holder":
+    async def _hold_plugin(self, copy: PluginCopy) -> "_Holder":
         async def upload(box: Box) -> None:
             for name in copy.shared:
-                await box.unpack(stream_folder(plugin / name), copy.path / name)
+                await box.unpack(stream_folder(copy.source / name), copy.path / name)
 
         return await self._hold(self._image.base, upload, {}, volumes=[str(copy.path / name) for name in copy.shared])
 

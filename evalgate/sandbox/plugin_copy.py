@@ -4,6 +4,7 @@ Only in a copy of its own can a run's reading be told from that of the others. C
 """
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -11,6 +12,8 @@ from evalgate.sandbox.archive import archive_pieces
 
 _LARGE_ENTRIES, _LARGE_BYTES = 400, 4 << 20
 _MOST_OWN_ENTRIES, _MOST_OWN_BYTES = 5000, 32 << 20
+# Slow copies are better than paying for the runs.
+_MOST_WRITABLE_BYTES = 256 << 20
 # Each is a volume to make and to mount.
 _MOST_SHARED = 8
 _READ_AT_START = (".claude-plugin", "commands", "agents")
@@ -20,9 +23,10 @@ _READ_AT_START = (".claude-plugin", "commands", "agents")
 class PluginCopy:
     """How one plugin gets into a container."""
 
+    source: Path
     path: PurePosixPath
     # Read-only folders, by their paths in the plugin. "." is all of it.
-    shared: list[str]
+    shared: tuple[str, ...]
     # A tar archive of the rest.
     own: bytes
 
@@ -44,7 +48,8 @@ class _Weight:
         return self.entries / _LARGE_ENTRIES + self.size / _LARGE_BYTES
 
 
-def split_plugin(plugin: Path, into: PurePosixPath) -> PluginCopy:
+def split_plugin(plugin: Path, into: PurePosixPath, writable: Collection[str] = ()) -> PluginCopy:
+    """If it can, it shares no folder that holds one of the names in `writable`."""
     path, weights = into / plugin.name, dict[str, _Weight]()
     whole = _weigh(plugin, ".", weights)
     shared: list[str] = []
@@ -52,14 +57,17 @@ def split_plugin(plugin: Path, into: PurePosixPath) -> PluginCopy:
     for name, weight in sorted(weights.items(), key=lambda item: item[1].share, reverse=True):
         is_inside = any(name.startswith(f"{folder}/") for folder in shared)
         needed_at_start = name == "." or weight.has_skill or name.partition("/")[0] in _READ_AT_START
-        if weight.share > 1 and not (is_inside or needed_at_start) and len(shared) < _MOST_SHARED:
+        is_written = any(other.startswith(f"{name}/") for other in writable)
+        if weight.share > 1 and not (is_inside or needed_at_start or is_written) and len(shared) < _MOST_SHARED:
             shared.append(name)
     entries = whole.entries - sum(weights[name].entries for name in shared)
     size = whole.size - sum(weights[name].size for name in shared)
-    if entries > _MOST_OWN_ENTRIES or size > _MOST_OWN_BYTES:
-        return PluginCopy(path, ["."], b"")
+    if entries > _MOST_OWN_ENTRIES or size > (_MOST_WRITABLE_BYTES if writable else _MOST_OWN_BYTES):
+        return PluginCopy(plugin, path, (".",), b"")
     mounted = {str(folder) for name in shared for folder in (name, *PurePosixPath(name).parents)}
-    return PluginCopy(path, shared, b"".join(archive_pieces(plugin, plugin.name, shared, already_there=mounted)))
+    return PluginCopy(
+        plugin, path, tuple(shared), b"".join(archive_pieces(plugin, plugin.name, shared, already_there=mounted))
+    )
 
 
 def _weigh(folder: str | Path, name: str, weights: dict[str, _Weight]) -> _Weight:

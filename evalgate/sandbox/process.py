@@ -14,8 +14,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from evalgate.digests import digest
-from evalgate.sandbox.base import GUEST, Sandbox, SandboxUnavailable
-from evalgate.sandbox.box import Layout
+from evalgate.sandbox.base import GUEST, Sandbox, SandboxUnavailable, boxed
+from evalgate.sandbox.box import Box, Layout
 from evalgate.sandbox.capacity import Capacity, own_capacity
 from evalgate.sandbox.channel import Pipe
 from evalgate.sandbox.scratch import scratch_bases, scratch_folder
@@ -111,7 +111,7 @@ class ProcessSandbox(Sandbox):
         return f"bwrap failed ({one_line(probe.stderr)})" if probe.returncode else None
 
     @asynccontextmanager
-    async def _launch(self, name: str, plugins: Sequence[Path]) -> AsyncIterator[tuple[Layout, Pipe]]:
+    async def open(self, name: str, plugins: Sequence[Path] = (), writable: tuple[str, ...] = ()) -> AsyncIterator[Box]:
         # The path shows in requests, so a run must get the same one each time to be replayed.
         async with scratch_folder(f"run-{name[:12]}", short=True) as root:
             copies = [await in_thread(partial(_copy, plugin, root / "plugins")) for plugin in plugins]
@@ -130,7 +130,8 @@ class ProcessSandbox(Sandbox):
                 theirs.close()
                 try:
                     layout = Layout(PurePosixPath(root), PurePosixPath(self._claude), tuple(map(PurePosixPath, copies)))
-                    yield layout, Pipe(partial(reader.read, 1 << 20), writer.write)
+                    async with boxed(layout, Pipe(partial(reader.read, 1 << 20), writer.write)) as box:
+                        yield box
                 finally:
                     writer.transport.abort()
                     with suppress(TimeoutError):

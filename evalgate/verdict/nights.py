@@ -41,9 +41,13 @@ class Night:
         """Each replaces the oldest run of its arm, whatever that one scored."""
         cases = list(filter(_is_measured, self._document.cases))
         baselines = [(case, runs) for case in cases if (runs := case.arms.without)]
-        baselines.sort(key=lambda found: max(run.started_at for run in found[1]))
+        baselines.sort(key=lambda found: _latest(found[1]))
         due: list[tuple[CaseResult, Arm, list[Run]]] = [(case, "with", case.arms.with_) for case in cases]
-        due += [(case, "without", runs) for case, runs in baselines[: len(baselines) // BASELINE_SHARE]]
+        # In a suite too small for a share, a baseline is due once all of its case's runs with the plugin are newer.
+        overdue = [
+            (case, runs) for case, runs in baselines if _latest(runs) < min(run.started_at for run in case.arms.with_)
+        ]
+        due += [(case, "without", runs) for case, runs in baselines[: len(baselines) // BASELINE_SHARE] or overdue[:1]]
         return [FreshRun(case.dir, arm, _oldest(runs)) for case, arm, runs in due if _older(runs) == runs]
 
     def next_runs(self) -> list[FreshRun]:
@@ -82,6 +86,10 @@ def _older(runs: list[Run]) -> list[Run]:
 
 def _oldest(runs: list[Run]) -> int:
     return min(range(len(runs)), key=lambda repeat: runs[repeat].started_at)
+
+
+def _latest(runs: list[Run]) -> str:
+    return max(run.started_at for run in runs)
 
 
 def _is_surprise(recent: Scores, score: float) -> bool:

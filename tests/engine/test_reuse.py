@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.staleness import Trial
 from evalgate.scripted import Reply, Thinking, ToolUse
-from tests.support import SAYS_OK, case, hook, skill, steps
+from tests.support import case, hook, skill, steps
 
 DOCKER = ("--sandbox", "docker")
 MANIFEST = {".claude-plugin/plugin.json": {"name": "demo", "version": "1.0.10"}}
@@ -137,13 +137,13 @@ def test_a_run_is_not_taken_over_while_its_server_runs(evalgate, api, docker_eng
 
 def test_without_a_container_a_shell_that_names_an_outside_file_is_not_reused(evalgate, api, bubblewrap, tmp_path):
     (tmp_path / "outside").write_text("first")
-    evalgate.write(case("one", SAYS_OK))
-    api.script = steps(Reply(bash(f"cat {tmp_path}/outside")))
+    evalgate.write(case("call"), case("skill"), skill("tidy", f"Be tidy.\n!`cat {tmp_path}/outside`"))
+    call = Reply(bash(f"cat {tmp_path}/outside"))
+    api.script = lambda request: steps(call if request.prompt == "Do call." else LOAD)(request)
     evalgate.run("--allow-tools", "Bash")
     (tmp_path / "outside").write_text("second")
-    assert outcomes(evalgate.run("--allow-tools", "Bash")) == {
-        "one": ("continued", "it can see outside the sandbox, and a request differed")
-    }
+    found = outcomes(evalgate.run("--allow-tools", "Bash"))
+    assert set(found.values()) == {("continued", "it can see outside the sandbox, and a request differed")}
 
 
 def test_a_large_plugin_shares_its_dependencies_and_may_write_to_the_rest(evalgate, api, docker_engine):
@@ -161,3 +161,58 @@ def test_random_edits_under_random_agents_leave_nothing_stale(docker_engine, tmp
     (trial := Trial(1, tmp_path, cases=4)).run(edits=3)
     assert trial.stale == []
     assert trial.sources["reused"] and trial.sources["continued"]
+
+
+@pytest.mark.parametrize(
+    ("enter", "files"),
+    [
+        ('cd "$(mktemp -d -p .)"; echo DRAFT > notes', {}),
+        ('echo DRAFT > "$WORK/notes"', hook('echo "export WORK=$(mktemp -d)" >> "$CLAUDE_ENV_FILE"')),
+    ],
+)
+def test_a_continued_run_keeps_its_shells_folder_and_variables(evalgate, api, docker_engine, enter, files):
+    evalgate.write(case(allowed_tools=["Bash"]), files)
+    api.script = steps(Reply(bash(enter)), LOAD, Reply(bash('cat "${WORK:-.}/notes"')))
+    evalgate.run(*DOCKER)
+    api.reset()
+    evalgate.write(skill("tidy", "Edited."))
+    evalgate.run(*DOCKER)
+    assert api.requests[-1].tool_results[-1] == "DRAFT"
+
+
+def test_looks_that_open_nothing_and_a_preloaded_skill_count_as_reading(evalgate, api, docker_engine):
+    root = "/plugins/demo"
+    helper = {"description": "d", "prompt": "Look.", "subagent_type": "demo:helper", "run_in_background": False}
+    agents = {
+        "finds": bash(f"sh {root}/find.sh"),
+        "lists": bash(f"ls {root} {root}/.claude-plugin"),
+        "preloads": ToolUse("Agent", helper),
+    }
+    evalgate.write(
+        *(case(name, allowed_tools=["Bash", "Agent"]) for name in agents),
+        skill("tidy", "Be tidy now.\n!`cat missing.txt`"),
+        {"agents/helper.md": "---\nname: helper\ndescription: Helps.\nskills: [tidy]\n---\nYou help people.\n"},
+        {"find.sh": 'cd "$(dirname "$0")"; find rules'},
+    )
+    api.script = lambda request: steps(*(Reply(agents[name]) for name in agents if name in request.prompt))(request)
+    evalgate.run(*DOCKER)
+    evalgate.write(skill("tidy", "Be tidy now.\n!`echo fine`"), {"rules/new.md": "New."})
+    assert {run["source"] for run in evalgate.run(*DOCKER).runs} == {"continued"}
+
+
+def test_what_interpreters_look_at_by_themselves_is_no_reason_to_pay(evalgate, api, docker_engine):
+    imports = "import os, sys\nsys.path.insert(0, os.environ['CLAUDE_PLUGIN_ROOT'])\nimport core"
+    repeats = "---\nname: tidy\ndescription: Use this to tidy a room.\n---\nUse this to tidy a room.\n\nSort.\n"
+    evalgate.write(
+        case(allowed_tools=["Bash"]),
+        hook('cd "$CLAUDE_PLUGIN_ROOT/hooks"; python3 a.py; node a.js'),
+        {"hooks/a.py": imports, "hooks/b.py": "1", "hooks/a.js": "1", "core.py": "1", "skills/tidy/SKILL.md": repeats},
+        {"README.md": "Old.", "package.json": {"version": "1.0.0"}, "docs/demo.gif": "x" * 5_000_000},
+    )
+    api.script = steps(NOISE)
+    evalgate.run(*DOCKER)
+    evalgate.write(
+        {"README.md": "Longer.", "package.json": {"version": "1.0.10"}, "docs/new.md": "New.", "hooks/b.py": "12"},
+        {"skills/tidy/SKILL.md": repeats + "Sweep."},
+    )
+    assert outcomes(evalgate.run(*DOCKER)) == {"one": ("reused", None)}

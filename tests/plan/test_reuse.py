@@ -15,7 +15,7 @@ BODY = Read(0, "skills/tidy/SKILL.md", "content", "today's")
 def match(*replies, valid=None, reads=(), **fields):
     """A run with replies that were live at these times."""
     checkpoints = [Checkpoint(list(reads), at, resumable=True, **fields) for at in (*replies, replies[-1])]
-    recording = Recording(str(replies), checkpoints, [], [], None, None, [], min(replies), max(replies))
+    recording = Recording(str(replies), checkpoints, [], [], {}, None, None, [], min(replies), max(replies))
     return Match(recording, len(checkpoints)) if valid is None else Match(recording, valid, "edited", BODY)
 
 

@@ -50,3 +50,9 @@ def test_simulated_nights_catch_a_fall_and_are_cheap_without_one():
     found = simulate(earlier_nights=7, trials=60, seed=1)
     assert found.all_fall >= 0.85 and found.one_falls >= 0.8
     assert found.red_without_cause <= 0.05 and found.runs < 1.6
+
+
+@pytest.mark.parametrize(("day", "arms"), [("2", ["with"]), ("0", ["with", "without"])])
+def test_a_lone_baseline_is_renewed_once_it_is_older_than_all_runs_with_the_plugin(day, arms):
+    night = Night(document(case(recorded(1, 1, 1), recorded(0, days=day))))
+    assert [arm for _, arm, _ in night.first_runs()] == arms
