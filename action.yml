@@ -106,7 +106,7 @@ inputs:
       One of: use, extend, refresh, only, off.
       By default `use`, and `extend` in a scheduled run.
   cache-days:
-    description: Days until a recording expires. By default, 7.
+    description: Days until a recording expires. By default, 30.
   cache-mb:
     description: The size that recordings are pruned to. By default, 500.
   image:

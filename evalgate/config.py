@@ -135,7 +135,7 @@ class CacheSettings:
     cache_dir: Path | None = _option(
         None, "Where recordings live. By default, the user's cache folder.", values.path, "DIR", in_action=False
     )
-    cache_days: float = _option(7.0, "Days until a recording expires.", values.number(0, 3650), "DAYS")
+    cache_days: float = _option(30.0, "Days until a recording expires.", values.number(0, 3650), "DAYS")
     cache_mb: int = _option(500, "The size that recordings are pruned to.", values.whole(1, 1_000_000), "MB")
     cache_public: bool = _switch(
         "Others can read the recordings, so leave out runs with network grants or real servers.", in_action=False
