@@ -3,7 +3,7 @@
 import os
 import posixpath
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +17,7 @@ from evalgate.secrets import Secrets
 from evalgate.suite import layout
 from evalgate.suite.files import entries_of, real
 from evalgate.suite.model import Plugin, Suite
+from evalgate.suite.project import Project
 from evalgate.suite.targets import link_boundary
 
 # In a plugin's copy, it holds what links lead to outside the plugin, laid out as in the repository.
@@ -66,10 +67,12 @@ def plugin_files(plugin: Plugin, credentials: Secrets, *, installed: bool = Fals
 
 def fixture_rules(suite: Suite, credentials: Secrets) -> Exclusions:
     """For copies of any of a suite's folders."""
+    # A scaffold that copies the repository must not bring a project's set-up into the baseline.
+    set_ups = (each.path / name for each in suite.plugins if isinstance(each, Project) for name in each.own)
     return Exclusions(
         link_boundary(suite.root, suite.root),
         suites={case.eval_dir for case in suite.cases} | {path for each in suite.plugins for path in each.eval_dirs},
-        outputs={suite.results_dir, *(path for plugin in suite.plugins for path in plugin.withheld)},
+        outputs={suite.results_dir, *set_ups, *(path for plugin in suite.plugins for path in plugin.withheld)},
         with_fixtures=True,
         credentials=credentials,
         installed=suite.installed,
@@ -79,6 +82,11 @@ def fixture_rules(suite: Suite, credentials: Secrets) -> Exclusions:
 def fixture_files(folder: Path, rules: Exclusions) -> Listing:
     """A link that leaves the folder becomes a copy, since a run may read nothing outside it."""
     return _Walk(real(folder), rules, outside="copy").listing()
+
+
+def chosen_files(folder: Path, rules: Exclusions, is_chosen: Callable[[str], bool]) -> Listing:
+    """Only the files and folders whose names are chosen."""
+    return _Walk(folder, rules, outside="copy", is_chosen=is_chosen).listing()
 
 
 def scaffold_files(root: Path, rules: Exclusions) -> Listing:
@@ -101,9 +109,11 @@ class _Walk:
         outside: Literal["link", "copy"],
         unasked: bool = False,
         trail: tuple[Path, ...] = (),
+        is_chosen: Callable[[str], bool] | None = None,
     ) -> None:
         """`trail` has the folders whose links led to this one."""
         self._trail = (*trail, top)
+        self._is_chosen = is_chosen
         self._top, self._rules, self._outside, self._unasked = top, rules, outside, unasked
         # By real path, the name in the copy and what is there.
         self._found: dict[str, tuple[str, Item]] = {str(top): (".", Folder())}
@@ -144,7 +154,10 @@ class _Walk:
     def _entries(self, folder: str) -> Iterator[tuple[os.DirEntry[str], str, Reason | None]]:
         entries = entries_of(folder)
         self._rules.enter(folder, entries)
+        start = len(str(self._top)) + 1
         for entry in entries.values():
+            if self._is_chosen and not self._is_chosen(entry.path[start:]):
+                continue
             kind: Literal["file", "folder", "link"]
             kind = "link" if entry.is_symlink() else "folder" if entry.is_dir() else "file"
             if kind == "link" or os.access(entry.path, os.R_OK):

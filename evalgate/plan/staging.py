@@ -5,11 +5,12 @@ import shutil
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from evalgate.errors import UserError
-from evalgate.plan import listing
+from evalgate.plan import listing, project_files
 from evalgate.plan.exclusions import Exclusions
 from evalgate.plan.filesets import FileSet
 from evalgate.plan.listing import Listing
@@ -17,6 +18,7 @@ from evalgate.plan.reads import PluginFiles
 from evalgate.sandbox.archive import Folder, Link, shared_mode
 from evalgate.secrets import Secrets, real_credentials_in
 from evalgate.suite.model import Case, Plugin, Problem, Suite
+from evalgate.suite.project import Project
 
 _MOST_WARNINGS = 30
 
@@ -32,9 +34,10 @@ class SuiteFiles:
         self._sets: dict[Path | Plugin, FileSet] = {}
         self._reads: dict[Plugin, PluginFiles] = {}
         self._mock_folders: dict[Path, FileSet] = {}
-        self._staged: dict[Plugin, Path] = {}
-        self._changed_before_staging: set[Plugin] = set()
         self._cleared: set[FileSet] = set()
+        self._repositories: dict[Path, tuple[Listing, FileSet]] = {}
+        self._copies: dict[FileSet, Path] = {}
+        self._changed_before_copying: set[FileSet] = set()
 
     def folder(self, path: Path) -> FileSet:
         return self._set(path)
@@ -42,8 +45,21 @@ class SuiteFiles:
     def plugin(self, plugin: Plugin) -> FileSet:
         return self._set(plugin)
 
+    def repository(self, project: Project) -> FileSet:
+        """Its tracked files, without its set-up and its suites. Raises UserError."""
+        return self._repository(project)[1]
+
+    def _repository(self, project: Project) -> tuple[Listing, FileSet]:
+        if project.path not in self._repositories:
+            listed = project_files.repository_files(project, self._credentials)
+            self._repositories[project.path] = listed, FileSet(listed.items)
+        return self._repositories[project.path]
+
     def reads(self, plugin: Plugin) -> PluginFiles:
-        if plugin not in self._reads:
+        """A project's folder among the plugins holds nothing. Its files are in the workspace, and in a job's key."""
+        if plugin not in self._reads and isinstance(plugin, Project):
+            self._reads[plugin] = PluginFiles(replace(plugin, components=()), FileSet({".keep": ""}))
+        elif plugin not in self._reads:
             self._reads[plugin] = PluginFiles(plugin, self.plugin(plugin))
         return self._reads[plugin]
 
@@ -67,23 +83,25 @@ class SuiteFiles:
 
     def staged(self, plugin: Plugin) -> Path:
         """A copy for sandboxes, in a folder with the plugin's name. Its links all stay inside it."""
-        if plugin not in self._staged:
-            files = self.reads(plugin).files
+        return self.copy_of(self.reads(plugin).files, plugin.name.replace("/", "-").strip(".") or "plugin")
+
+    def copy_of(self, files: FileSet, name: str = "workspace") -> Path:
+        if files not in self._copies:
             self.require_no_credential(files)
-            copy = Path(tempfile.mkdtemp(dir=self.scratch), plugin.name.replace("/", "-").strip(".") or "plugin")
+            copy = Path(tempfile.mkdtemp(dir=self.scratch), name)
             _write_copy(files, copy)
             if not files.is_unchanged():
-                self._changed_before_staging.add(plugin)
-            self._staged[plugin] = copy
-        return self._staged[plugin]
+                self._changed_before_copying.add(files)
+            self._copies[files] = copy
+        return self._copies[files]
 
     def remove_copies(self) -> None:
-        while self._staged:
-            shutil.rmtree(self._staged.popitem()[1], ignore_errors=True)
+        while self._copies:
+            shutil.rmtree(self._copies.popitem()[1], ignore_errors=True)
 
     def staged_as_listed(self, plugin: Plugin) -> bool:
         """Whether the copy is what the plugin's digest describes. Later edits do not reach it."""
-        return plugin not in self._changed_before_staging
+        return self.plugin(plugin) not in self._changed_before_copying
 
     def require_no_credential(self, files: FileSet) -> None:
         if files not in self._cleared:
@@ -122,7 +140,9 @@ class SuiteFiles:
 
     def _listing(self, source: Path | Plugin) -> Listing:
         if source not in self._listings:
-            if isinstance(source, Plugin):
+            if isinstance(source, Project):
+                self._listings[source] = project_files.set_up_files(source, self._credentials)
+            elif isinstance(source, Plugin):
                 self._listings[source] = listing.plugin_files(
                     source, self._credentials, installed=self._suite.installed
                 )
@@ -135,7 +155,10 @@ class SuiteFiles:
             overlay = source.overlay if isinstance(source, Plugin) else {}
             folders = {str(folder): Folder() for name in overlay for folder in PurePosixPath(name).parents[:-1]}
             items = {**folders, **self._listing(source).items, **overlay}
-            self._sets[source] = FileSet({name: item for name, item in items.items() if item is not None})
+            kept = {name: item for name, item in items.items() if item is not None}
+            self._sets[source] = FileSet(
+                project_files.without_grants(source, kept) if isinstance(source, Project) else kept
+            )
         return self._sets[source]
 
 

@@ -23,7 +23,10 @@ class Variant:
     made_from: str | None = None
 
     def with_files(self, name: str, files: Mapping[Path, str | None]) -> Self:
-        """This variant with other texts laid over its plugins' files. None removes a file. Nothing on disk changes."""
+        """This variant with other texts laid over the files of its plugins or its project.
+
+        None removes a file. Nothing on disk changes.
+        """
         if outside := [path for path in files if not any(map(path.is_relative_to, (p.path for p in self.plugins)))]:
             raise ValueError(f"{outside[0]} is in none of the plugins of {self.name}.")
         plugins = tuple(_with_files(plugin, files) for plugin in self.plugins)

@@ -1,5 +1,6 @@
 """What a plugin is made of: skills, commands, agents, hooks and servers, in their usual places or the manifest's."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ from evalgate.formats.skill_frontmatter import as_text, is_true, read_frontmatte
 from evalgate.suite import layout
 from evalgate.suite.files import confine, is_folder, read_json_object, readable_entries, real
 from evalgate.suite.model import Component, ComponentKind
-from evalgate.suite.problems import Place, Problems, did_you_mean
+from evalgate.suite.problems import Place, Problems, did_you_mean, quoted_list
+from evalgate.suite.project_settings import dropped_agent_keys
 from evalgate.text import quoted
 
 _SKILL_FILE = "SKILL.md"
@@ -63,7 +65,7 @@ class ComponentFinder:
     def has_closing_hooks(self) -> bool:
         """It also reports the files of hooks that do not load."""
         configs = self._configs("hooks", "hooks/hooks.json", "hooks")
-        return self._has_closing_hooks or any(_closes_a_run(config.get("hooks", config)) for config in configs)
+        return self._has_closing_hooks or any(closes_a_run(config.get("hooks", config)) for config in configs)
 
     def _paths(self, key: str, usual: str) -> list[Path]:
         return list(dict.fromkeys([self.folder / usual, *self._declared_paths(key)]))
@@ -160,8 +162,11 @@ class ComponentFinder:
         except UnusableFile as error:
             self.problems.unreadable(Place(found.file), error)
             return None
+        return self._component(found, header)
+
+    def _component(self, found: _PromptFile, header: dict[str, Any]) -> Component | None:
         self.runs_code |= "hooks" in header
-        self._has_closing_hooks |= _closes_a_run(header.get("hooks"))
+        self._has_closing_hooks |= closes_a_run(header.get("hooks"))
         name = own_name = self._without_prefix(as_text(header.get("name")))
         if not (own_name and found.renames):
             name = found.name
@@ -235,6 +240,48 @@ class ComponentFinder:
                 yield self.folder / wrong, f"it looks for {right} at the top of the plugin", "Move it there."
 
 
+class ProjectComponentFinder(ComponentFinder):
+    """The same for a project's .claude folder, for which Claude Code has slightly different rules."""
+
+    def __init__(self, project: Path, problems: Problems) -> None:
+        # The hooks in frontmatter, as JSON.
+        self.hooks_text = ""
+        super().__init__(project / ".claude", {}, project, problems)
+
+    def has_closing_hooks(self) -> bool:
+        return self._has_closing_hooks
+
+    def _is_followed(self, link: Path) -> bool:
+        return self._is_inside(link)
+
+    def _main_agent_name(self) -> str:
+        return ""
+
+    def _component(self, found: _PromptFile, header: dict[str, Any]) -> Component | None:
+        self.hooks_text += json.dumps(header.get("hooks", ""))
+        place = Place(found.file, 1)
+        if found.kind != "agent":
+            # Without a description, the model is shown the start of the body.
+            return super()._component(found, header | {"description": header.get("description") or found.name})
+        if not (as_text(header.get("name")) and as_text(header.get("description"))):
+            if found.file.name.lower() not in _NOTES:
+                message = "Claude Code leaves out this agent: it lacks a `name` or a `description`."
+                self.problems.warning(place, message, "Add both to its frontmatter.")
+            return None
+        if dropped := dropped_agent_keys(header):
+            fix = "Runs take grants and servers from evalgate's own options."
+            self.problems.note(place, f"Runs get this agent without {quoted_list(dropped)}.", fix)
+        # Its folder is no part of its name.
+        return super()._component(found._replace(name=found.file.stem), header)
+
+    def _lookalikes(self) -> Iterator[tuple[Path, str, str]]:
+        for path, why, _ in super()._lookalikes():
+            if path.suffix == ".md":
+                yield path, why, "Move it there."
+        for name in ("hooks.json", "hooks/hooks.json"):
+            yield self.folder / name, "a project's hooks are read from .claude/settings.json", "Move them there."
+
+
 def _frontmatter(found: _PromptFile) -> dict[str, Any]:
     """Raises UnusableFile if Claude Code would load less than the file says."""
     what = f"the {found.kind} {quoted(found.name)}"
@@ -254,7 +301,7 @@ def _frontmatter(found: _PromptFile) -> dict[str, Any]:
     return header
 
 
-def _closes_a_run(hooks: Any) -> bool:
+def closes_a_run(hooks: Any) -> bool:
     return isinstance(hooks, dict) and not hooks.keys().isdisjoint(("Stop", "SessionEnd"))
 
 

@@ -17,6 +17,7 @@ from evalgate.errors import UserError
 from evalgate.suite import layout
 from evalgate.suite.model import Plugin, Problem, Suite
 from evalgate.suite.problems import has_error, in_order
+from evalgate.suite.project import Project
 from evalgate.text import one_line, quoted
 
 _TIMEOUT_SECONDS = 60
@@ -28,18 +29,19 @@ _LEFT_OUT = re.compile(r"ignored at runtime|dropped at load|drops this server")
 def check_plugins(suite: Suite, claude: Path) -> Suite:
     """The suite without the cases whose plugin does not load, and with a problem for each complaint."""
     found = plugin_problems((case.plugins for case in suite.with_queries_as_cases().cases), claude)
+    complaints = [problem for problems in found.values() for problem in problems]
     broken = {plugin for plugin, problems in found.items() if has_error(problems)}
     return replace(
         suite,
         cases=tuple(case for case in suite.cases if broken.isdisjoint(case.plugins)),
         queries=tuple(query for query in suite.queries if broken.isdisjoint(query.case.plugins)),
-        problems=in_order([*suite.problems, *(problem for problems in found.values() for problem in problems)]),
+        problems=in_order([*suite.problems, *complaints]),
     )
 
 
 def plugin_problems(plugin_sets: Iterable[tuple[Plugin, ...]], claude: Path) -> dict[Plugin, list[Problem]]:
-    """Each set holds the plugins of one case, which load together."""
-    batches = _batches(plugin_sets)
+    """Each set holds the plugins of one case, which load together. A project gets no entry."""
+    batches = _batches(tuple(one for one in plugins if not isinstance(one, Project)) for plugins in plugin_sets)
     plugins = list(dict.fromkeys(plugin for batch in batches for plugin in batch))
     with ThreadPoolExecutor(_AT_ONCE) as threads:
         listings = threads.map(partial(_list_plugins, claude), batches)

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from evalgate.config import STDOUT, OutputSettings
+from evalgate.config import STDOUT, Settings
 from evalgate.errors import UnusableFile
 from evalgate.suite import layout
 from evalgate.suite.components import ComponentFinder
 from evalgate.suite.files import entries_of, is_folder, read_json_object, real
 from evalgate.suite.model import Plugin, UserOption
 from evalgate.suite.problems import Place, Problems
+from evalgate.suite.project import CLAUDE_MD, has_set_up, read_project
 from evalgate.suite.targets import EvalDir, Target, link_boundary
 from evalgate.text import quoted
 
@@ -23,7 +24,7 @@ class PluginLoader:
     """
 
     def __init__(
-        self, target: Target, outputs: OutputSettings, problems: Problems, also_withheld: Iterable[Path | None] = ()
+        self, target: Target, outputs: Settings, problems: Problems, also_withheld: Iterable[Path | None] = ()
     ) -> None:
         self.target, self.problems = target, problems
         self.loaded: dict[Path, Plugin | None] = {}
@@ -36,15 +37,16 @@ class PluginLoader:
         self._suites = [path for path in found if path.is_relative_to(target.root) and layout.holds_cases(path)]
 
     def load(self, folder: Path) -> Plugin | None:
-        """None if the plugin has an error."""
+        """None if it has an error. One folder can be both, so FOLDER is a plugin and FOLDER/CLAUDE.md a project."""
         if folder not in self.loaded:
             errors = self.problems.errors
-            plugin = self._read(folder)
+            is_project = folder.name == CLAUDE_MD and not folder.is_dir()
+            plugin = self._read_project(folder.parent) if is_project else self._read(folder)
             self.loaded[folder] = plugin if self.problems.errors == errors else None
         return self.loaded[folder]
 
     def detect(self, eval_dir: EvalDir) -> list[Path]:
-        """The nearest folder with a manifest, else the nearest that is a skill or holds skills."""
+        """The nearest folder with a manifest, else the nearest that is a skill or holds skills, else the project."""
         if eval_dir not in self._detected:
             owner, root = eval_dir.owner, self.target.root
             around = [folder for folder in (owner, *owner.parents) if folder.is_relative_to(root)]
@@ -53,8 +55,17 @@ class PluginLoader:
                 or [folder for folder in around if layout.is_plugin(folder)]
                 or [folder for folder in around if _skill_folders(folder / "skills")]
             )
-            self._detected[eval_dir] = nearest[:1] or self._loose_skills(owner)
+            found = nearest[:1] or self._loose_skills(owner)
+            self._detected[eval_dir] = found
         return self._detected[eval_dir]
+
+    def _read_project(self, folder: Path) -> Plugin:
+        if not has_set_up(folder):
+            message = f"`subject: project` has nothing to test: {folder} holds no CLAUDE.md, AGENTS.md or .claude/."
+            fix = "Give the project's folder as the target. If the suite is not its evals/, name it with --eval-dir."
+            self.problems.error(Place(), message, fix)
+        suites = [path for path in self._suites if folder in path.parents]
+        return read_project(folder, suites, [path for path in self._withheld if folder in path.parents], self.problems)
 
     def _loose_skills(self, owner: Path) -> list[Path]:
         """Skills that belong to no plugin. Claude Code loads each of them as a plugin of its own."""

@@ -67,6 +67,9 @@ class RulesFile(Gates):
 
     rules: list[Rule] = Field(default=[], description="Applied in order. A later rule wins, key by key.")
     routing: RoutingGates = Field(default=RoutingGates(), description="Gates for the queries of routing.yaml.")
+    coverage: Literal["changed", "all"] | None = Field(
+        default=None, description="Fail if no run uses a part of the plugin: one that changed from the base, or any."
+    )
 
 
 _ADVICE = {
@@ -111,6 +114,10 @@ class RuleLoader:
             # A rule may turn the baseline off, but not back on: that would spend more than the operator asked for.
             chosen["ablation"] = "none"
         return Gates.model_validate(chosen)
+
+    def coverage_gate(self) -> Literal["changed", "all"] | None:
+        """The strictest among the rules that have been read."""
+        return min((one.spec.coverage for one in self._loaded.values() if one and one.spec.coverage), default=None)
 
     def routing_gates(self, definition: CaseDefinition) -> tuple[RoutingGates, Document]:
         """With the file that they are in. For a definition that `gates_for` has given gates."""
