@@ -9,6 +9,7 @@ from evalgate.config import Settings
 from evalgate.errors import UserError
 from evalgate.git import ask_git, check_out, commit_of, repository_of
 from evalgate.plan.listing import plugin_files
+from evalgate.plan.project_files import set_up_files
 from evalgate.plan.variants import Variant
 from evalgate.results.document import Against
 from evalgate.secrets import Secrets
@@ -16,6 +17,7 @@ from evalgate.suite import layout
 from evalgate.suite.model import Plugin, Problem, Suite
 from evalgate.suite.plugins import PluginLoader
 from evalgate.suite.problems import Problems, did_you_mean
+from evalgate.suite.project import CLAUDE_MD, Project, has_set_up
 from evalgate.suite.targets import EvalDir, Target
 from evalgate.text import one_line, quoted
 
@@ -45,7 +47,7 @@ class OtherVersion:
             raise UserError(f"{self._flag}: these cases test no plugin, so there is nothing to compare.")
         root = self._check_out(scratch) if self.description.commit else self._root_in_folder()
         for ours in self._suite.plugins:
-            if _holds_a_plugin(folder := self._counterpart(ours.path, root)):
+            if _holds(ours, folder := self._counterpart(ours.path, root)):
                 if self.description.commit:
                     _copy_ignored_files(ours, folder)
                 self._plugins[ours.path] = self._load_plugin(ours, folder, root)
@@ -53,7 +55,7 @@ class OtherVersion:
             ours = self._suite.plugins[0]
             where = ours.path.relative_to(self._repository or self._suite.root)
             raise UserError(
-                f"{self._flag}: the plugin {quoted(ours.name)} is not there, at {quoted(where)}. "
+                f"{self._flag}: the {_kind(ours)} {quoted(ours.name)} is not there, at {quoted(where)}. "
                 "Name a version that has it, or the folder of a copy."
             )
 
@@ -92,7 +94,7 @@ class OtherVersion:
         """The folder is a copy of the target, or of the repository around it."""
         folder = self._folder.resolve()
         inner = folder / self._suite.root.relative_to(self._repository or self._suite.root)
-        is_copy_of_repository = any(_holds_a_plugin(self._counterpart(one.path, inner)) for one in self._suite.plugins)
+        is_copy_of_repository = any(_holds(one, self._counterpart(one.path, inner)) for one in self._suite.plugins)
         return inner if is_copy_of_repository else folder
 
     def _counterpart(self, path: Path, root: Path) -> Path:
@@ -103,12 +105,13 @@ class OtherVersion:
     def _load_plugin(self, ours: Plugin, folder: Path, root: Path) -> Plugin:
         suites = tuple(EvalDir(folder, folder / path.relative_to(ours.path)) for path in ours.eval_dirs)
         problems = Problems()
-        plugin = PluginLoader(Target(root, suites, self._suite.results_dir), self._settings, problems).load(folder)
+        loader = PluginLoader(Target(root, suites, self._suite.results_dir), self._settings, problems)
+        plugin = loader.load(folder / CLAUDE_MD if isinstance(ours, Project) else folder)
         if plugin is None:
             raise self.does_not_load(next(each.message for each in problems.found if each.severity == "error"))
         # What runs do not get of today's version, they do not get of this one, or no run could be shared.
         withheld = [folder / path.relative_to(ours.path) for path in ours.withheld if path.is_relative_to(ours.path)]
-        name = plugin.name if layout.manifest_of(folder) else ours.name
+        name = plugin.name if layout.manifest_of(folder) and not isinstance(ours, Project) else ours.name
         return replace(plugin, name=name, withheld=(*plugin.withheld, *withheld, *(each.path for each in suites)))
 
 
@@ -125,6 +128,14 @@ def find_other_version(suite: Suite, settings: Settings) -> tuple[OtherVersion |
         return None, [Problem("warning", str(error))]
 
 
+def _holds(ours: Plugin, folder: Path) -> bool:
+    return has_set_up(folder) if isinstance(ours, Project) else _holds_a_plugin(folder)
+
+
+def _kind(ours: Plugin) -> str:
+    return "set-up of" if isinstance(ours, Project) else "plugin"
+
+
 def _holds_a_plugin(folder: Path) -> bool:
     return folder.is_dir() and (layout.is_plugin(folder) or any(folder.glob("skills/*/SKILL.md")))
 
@@ -134,7 +145,8 @@ def _copy_ignored_files(ours: Plugin, folder: Path) -> None:
     listed = ask_git(ours.path, "ls-files", "-z", "--others", "--ignored", "--exclude-standard").split("\0")
     if not (ignored := set(filter(None, listed))):
         return
-    for name in sorted(ignored.intersection(plugin_files(ours, Secrets([])).items)):
+    files = set_up_files(ours, Secrets([])) if isinstance(ours, Project) else plugin_files(ours, Secrets([]))
+    for name in sorted(ignored.intersection(files.items)):
         copy = folder / name
         if not (copy.exists() or copy.is_symlink()) and copy.parent.resolve().is_relative_to(folder):
             copy.parent.mkdir(parents=True, exist_ok=True)

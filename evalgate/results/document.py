@@ -352,6 +352,8 @@ class CaseResult(Part):
     allow_hook_failures: bool = False
     # The plugin has a skill, command or agent that the model could choose.
     has_skills: bool = False
+    # "project" if a project's set-up is under test, and not a plugin.
+    subject: Literal["project"] | None = None
     grants: list[str] = []
     # Its runs have network grants or real servers, so their traces may hold private data.
     reaches_outside: bool = False
@@ -364,6 +366,11 @@ class CaseResult(Part):
     history: CaseHistory | None = None
     base: CaseBase | None = None
     verdict: CaseVerdict = Field(default_factory=CaseVerdict)
+
+    @property
+    def under_test(self) -> str:
+        """What reports call it."""
+        return "set-up" if self.subject else "plugin"
 
 
 class QueryResult(Part):

@@ -91,7 +91,7 @@ def _limits(case: CaseResult, runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
         line = f"{len(cut)} of {count(len(runs), 'run')} {happened}"
         line += f" ({passed} still passed)" if passed else ""
         if len(cut) == sum(run.limit_hit == limit for run in baseline):
-            yield limit, f"{line}, all without the plugin. Raise {key} if Δ should not reward speed."
+            yield limit, f"{line}, all without the {case.under_test}. Raise {key} if Δ should not reward speed."
         elif any(fault.kind == "hook_timed_out" for run in cut for fault in run.plugin_faults):
             yield limit, f"{line}, and a hook timed out in them. Mend the hook first."
         else:
@@ -132,7 +132,10 @@ def _delta(case: CaseResult) -> Iterator[tuple[str, str]]:
     if aggregates.delta == 0 and reaches(aggregates.score or 0, 1):
         # The graders that --free-only skipped may be the ones that tell the arms apart.
         if not any(result.skipped for run in case.arms.with_ for result in run.graders):
-            yield "both_perfect", "Both arms are perfect, so the score does not need the plugin. Make the case harder."
+            yield (
+                "both_perfect",
+                f"Both arms are perfect, so the score does not need the {case.under_test}. Make the case harder.",
+            )
     elif aggregates.delta < 0 and (losses := _losses(case)):
         names = list(dict.fromkeys(result.name for result in losses))
         if any(len(set(result.judge_votes or ())) > 1 for result in losses):
@@ -140,7 +143,7 @@ def _delta(case: CaseResult) -> Iterator[tuple[str, str]]:
         else:
             step = "Compare the transcripts of the two arms."
         lead = f"The skill fired and Δ is {aggregates.delta:+.2f}"
-        yield "negative_delta", f"{lead}: {listed(names)} failed more often with the plugin. {step}"
+        yield "negative_delta", f"{lead}: {listed(names)} failed more often with the {case.under_test}. {step}"
 
 
 def _losses(case: CaseResult) -> list[GraderResult]:
@@ -164,4 +167,7 @@ def _cost(case: CaseResult) -> Iterator[tuple[str, str]]:
     used = [(with_plugin.cost_usd, without.cost_usd), (with_plugin.tokens.total, without.tokens.total)]
     ratios = [ours / theirs for ours, theirs in used if theirs]
     if ratios and reaches(min(ratios), _COSTLY_RATIO):
-        yield "costly", f"The plugin costs {ratios[0]:.1f}× as much for no better score. Trim what it loads and does."
+        yield (
+            "costly",
+            f"The {case.under_test} costs {ratios[0]:.1f}× as much for no better score. Trim what it loads and does.",
+        )
