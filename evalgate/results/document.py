@@ -80,11 +80,15 @@ class Aborted(Part):
 class Step(Part):
     """One entry of a readable transcript. Long text is cut; the full text is at the run's `tracePath`."""
 
-    kind: Literal["text", "thinking", "tool_call", "tool_result", "omitted"]
+    # "hook" is what a hook printed. A hook that succeeds in silence has a step only for its first time.
+    kind: Literal["text", "thinking", "tool_call", "tool_result", "hook", "omitted"]
     text: str
+    # The tool's name, or a hook's event and matcher, such as "PreToolUse:Bash".
     tool: str | None = None
     is_error: bool | None = None
     subagent: bool | None = None
+    # A hook's. It has none if it timed out.
+    exit_code: int | None = None
 
 
 class CreatedFile(Part):
@@ -94,6 +98,20 @@ class CreatedFile(Part):
     size: int
     # The start of a text file.
     preview: str | None = None
+
+
+class FileChange(Part):
+    """A file that a run created, edited or deleted, by any tool."""
+
+    path: str
+    kind: Literal["created", "edited", "deleted"]
+    # The hunks of a unified diff, without its `---` and `+++` lines. Absent for a binary or very large file.
+    diff: str | None = None
+    # Numbers of lines, in the whole diff.
+    added: int = 0
+    removed: int = 0
+    # The diff ends early, at the end of a line. The whole one is at the run's `diffPath`.
+    is_cut: bool | None = None
 
 
 class PluginFault(Part):
@@ -166,6 +184,12 @@ class Run(Part):
     plugin_faults: list[PluginFault] = []
     transcript: list[Step] = []
     files: list[CreatedFile] = []
+    # Absent where they are not known, as in a withheld run or a result of 1.0.0.
+    changes: list[FileChange] | None = None
+    # How many more files changed than `changes` lists.
+    changes_omitted: int | None = None
+    # Relative to the results folder: every diff, whole. Absent if `changes` holds them all.
+    diff_path: str | None = None
 
 
 class Arms(Part):

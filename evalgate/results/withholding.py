@@ -13,8 +13,8 @@ _NOTICE = "Withheld, since it may hold private data. Set `traces` to `all` to se
 _PUBLIC_GRADERS = ("regex", "tool_used", "tool_order")
 # Their messages come from evalgate or the provider, and never from the sandbox or a judge.
 _PUBLIC_CAUSES = ("interrupted", "deadline", "cost_ceiling", "not_recorded", "auth_failed", "machine_overloaded")
-# A run's trace, or its kept workspace.
-_RUN_FILE = re.compile(r"(with|without|base)(@[\w.-]+)?-\d+(\.jsonl)?")
+# A run's trace, its diffs, its hooks' output, or its kept workspace.
+_RUN_FILE = re.compile(r"(with|without|base)(@[\w.-]+)?-\d+(\.jsonl|\.diff|\.hooks\.json|\.tar)?")
 
 
 def is_withheld(traces: str, *, reaches_outside: bool) -> bool:
@@ -41,6 +41,7 @@ def withhold(document: ResultDocument, folder: Path, traces: str) -> None:
 
 def withhold_run(run: Run, public_graders: set[str] | None = None) -> None:
     run.trace_path, run.files = "", []
+    run.changes = run.changes_omitted = run.diff_path = None
     if run.transcript:
         run.transcript = [Step(kind="omitted", text=_NOTICE)]
     if run.error and not (run.limit_hit and run.status == "graded") and run.unscored_reason not in _PUBLIC_CAUSES:
