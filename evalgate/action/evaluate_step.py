@@ -152,6 +152,7 @@ def _rename_for_upload(document: ResultDocument, folder: Path) -> bool:
     moved = [run for run in all_runs(document) if _REFUSED_IN_UPLOAD.search(run.trace_path)]
     for run in moved:
         run.trace_path = _uploadable_name(run.trace_path)
+        run.diff_path = run.diff_path and _uploadable_name(run.diff_path)
     return bool(moved)
 
 
