@@ -50,8 +50,12 @@ class RunFacts:
     plugin_faults: list[dict[str, Any]] = field(default_factory=list)
     # What its driver kept of its first request.
     observed: dict[str, Any] | None = None
+    # The model and usage of each request, as if the provider's cache had held only this run's prompts.
+    requests_alone: list[dict[str, Any]] = field(default_factory=list)
     # The date on which it ran, and any earlier one that its recorded turns took for today's.
     days: list[str] = field(default_factory=list)
+    # Such as "PreToolUse:Bash", for each hook that ran.
+    hook_names: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -69,18 +73,23 @@ def save_run(store: Store, key: str, finished: FinishedRun) -> None:
     workspace = finished.workspace
     if len(workspace.archive) <= _LARGEST_RECORDED_WORKSPACE:
         value = {"facts": asdict(finished.facts), "root": workspace.root, "created": workspace.created}
-        attachments = [finished.trace.text.encode(), workspace.archive[:]]
+        value["earlier"] = {name: text is not None for name, text in workspace.earlier.items()}
+        # As attachments, the texts are searched for secrets in the form that the files had.
+        texts = [(text or "").encode() for text in workspace.earlier.values()]
+        attachments = [finished.trace.text.encode(), workspace.archive[:], *texts]
         store.put(key, Entry(value, attachments, finished.recorded_at, derived=True))
 
 
 def load_run(store: Store, key: str, secrets: Secrets) -> FinishedRun | None:
     if (entry := store.get(key)) is None:
         return None
-    trace, archive = entry.attachments
+    trace, archive, *texts = entry.attachments
     file = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115 - the workspace owns it
     file.write(archive)
     workspace = Workspace(file, entry.value["root"], secrets)
     workspace.created = entry.value["created"]
+    earlier = zip(entry.value["earlier"].items(), texts, strict=True)
+    workspace.earlier = {name: text.decode() if is_kept else None for (name, is_kept), text in earlier}
     return FinishedRun(RunFacts(**entry.value["facts"]), Trace(trace.decode()), workspace, "reused", entry.recorded_at)
 
 
