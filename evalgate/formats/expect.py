@@ -30,8 +30,8 @@ def as_regex(rule: Any) -> tuple[str, str] | None:
     return (match[1], match[2]) if match else None
 
 
-def expect_errors(expect: dict[str, Any]) -> list[str]:
-    return [f"expect.{path} {error}" for path, rule in expect_rules(expect) if (error := _rule_error(rule))]
+def expect_errors(expect: dict[str, Any], key: str = "expect") -> list[str]:
+    return [f"{key}.{path} {error}" for path, rule in expect_rules(expect) if (error := _rule_error(rule))]
 
 
 def _rule_error(rule: Any) -> str | None:

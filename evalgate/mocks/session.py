@@ -1,7 +1,9 @@
-"""The mocked MCP servers of one run. They need only four methods, so the mcp library is not worth its import time."""
+"""The mocked MCP servers and commands of one run. MCP needs only four methods, not worth its library's import time."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from evalgate.formats.expect import first_violation
@@ -10,8 +12,10 @@ from evalgate.formats.trace import Trace
 from evalgate.graders.evidence import Ask
 from evalgate.mocks.adoption import Answer
 from evalgate.mocks.agent import AgentMock
+from evalgate.mocks.commands import command_input, mock_for, printed
 from evalgate.mocks.templates import FixtureError, render
 from evalgate.results.document import Aborted
+from evalgate.suite.command_mocks import COMMANDS_FOLDER, MockedCommands
 from evalgate.suite.model import MockServer, MockTool, as_in_tool_names, mocked_tools
 from evalgate.text import shorten
 
@@ -20,6 +24,8 @@ _METHOD_NOT_FOUND = -32601
 _INVALID_PARAMS = -32602
 # The agent is not told which rule it broke: mock definitions stay out of its reach.
 _STOPPED = "The run was stopped."
+# A subcommand, and not an option or a value that the agent chose.
+_PLAIN_WORD = re.compile("[a-z][a-z-]*")
 
 
 class _RpcError(Exception):
@@ -29,14 +35,16 @@ class _RpcError(Exception):
 
 
 class MockSession:
-    """Answers one run's MCP messages from mocks, and keeps the calls for graders and the result."""
+    """Answers one run's MCP messages and commands from mocks, and keeps the calls for graders and the result."""
 
     def __init__(self, servers: Sequence[MockServer], ask: Ask) -> None:
         self._servers = servers
         self._agents = {server.name: AgentMock(server, ask) for server in servers}
+        self._commands = next((server for server in servers if isinstance(server, MockedCommands)), None)
         # The entries of the `mock_calls` target.
         self.calls: list[Json] = []
         self.aborted: Aborted | None = None
+        self._unmocked_commands: Counter[str] = Counter()
 
     @property
     def recordings(self) -> list[Json]:
@@ -46,8 +54,10 @@ class MockSession:
     async def handle(self, server_name: str, message: Json) -> Json | None:
         """The response to one JSON-RPC message, or None if it needs none. Raises Unscored if the model fails.
 
-        `server_name` is the server's registered name, or its folder's.
+        `server_name` is the server's registered name, or its folder's. For commands, the messages are the relay's.
         """
+        if server_name == COMMANDS_FOLDER and self._commands:
+            return await self._run_command(self._commands, message.get("argv"), str(message.get("stdin") or ""))
         if "id" not in message or "method" not in message:
             return None
         params = message["params"] if isinstance(message.get("params"), dict) else {}
@@ -118,9 +128,32 @@ class MockSession:
         self.calls.append(call | flag | {"verdict": answer.verdict})
         if answer.verdict != "abort":
             return _tool_result(answer.output, is_error=bool(flag))
+        self._abort(server, tool, answer)
+        return _tool_result(_STOPPED, is_error=True)
+
+    async def _run_command(self, commands: MockedCommands, argv: Any, stdin: str) -> Json:
+        if self.aborted or not (argv and isinstance(argv, list) and all(isinstance(word, str) for word in argv)):
+            return printed(_STOPPED if self.aborted else "The call names no command.", exit_code=1, as_error=True)
+        arguments = command_input(argv, stdin)
+        if mock := await mock_for(commands, argv, arguments):
+            answer = await self._answer(commands, mock, arguments)
+        else:
+            answer = Answer(f"{argv[0]}: this command is not available here", "tool_error")
+            self._unmocked_commands[shorten(" ".join(takewhile(_PLAIN_WORD.fullmatch, argv[:3])), 80) or argv[0]] += 1
+        failed = answer.verdict != "ok"
+        # An agent mock's `exit_code` is for the calls that it fails.
+        given = mock.exit_code if mock and (failed or mock.type == "fixed") else None
+        code = int(failed) if given is None else given
+        call = {"tool": argv[0], "input": arguments, "output": answer.output, "exitCode": code}
+        self.calls.append(call | ({"isError": True} if failed else {}) | {"verdict": answer.verdict})
+        if mock and answer.verdict == "abort":
+            self._abort(commands, mock, answer)
+            return printed(_STOPPED, exit_code=1, as_error=True)
+        return printed(answer.output, exit_code=code, as_error=failed)
+
+    def _abort(self, server: MockServer, tool: MockTool, answer: Answer) -> None:
         reason = shorten(answer.output, 1000)
         self.aborted = self.aborted or Aborted(server=as_in_tool_names(server.name), tool=tool.name, reason=reason)
-        return _tool_result(_STOPPED, is_error=True)
 
     async def _answer(self, server: MockServer, tool: MockTool, arguments: Json) -> Answer:
         if reason := await first_violation(tool.expect, arguments):
@@ -134,9 +167,9 @@ class MockSession:
         return Answer(body, "tool_error" if tool.error else "ok")
 
     def _unmocked(self, trace: Trace) -> Counter[str]:
-        """Calls of tools that a mocked server has no file for. Claude Code refuses them itself."""
+        """Calls of commands and tools that no file answers. Claude Code itself refuses those of tools."""
         mocked = mocked_tools(self._servers)
-        return Counter(
+        return self._unmocked_commands + Counter(
             f"{server.name}/{call.name.removeprefix(server.full_name())}"
             for call in trace.tool_calls
             for server in self._servers

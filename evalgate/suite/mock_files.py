@@ -10,11 +10,12 @@ from typing import Any, Literal
 from pydantic import Field
 
 from evalgate.errors import UnusableFile
-from evalgate.formats.expect import as_regex, expect_errors, expect_rules
+from evalgate.formats.expect import expect_rules
 from evalgate.graders.base import Spec
-from evalgate.graders.regex import regex_length_problem
+from evalgate.suite.command_mocks import COMMANDS_FOLDER, CommandMockLoader
 from evalgate.suite.documents import Document, parse_markdown, validate
 from evalgate.suite.files import Entries, entries_of, follow, is_folder, read_json_object, read_text
+from evalgate.suite.mock_checks import check_mock
 from evalgate.suite.model import MockServer, MockTool, Plugin, as_in_tool_names
 from evalgate.suite.problems import Place, Problems, did_you_mean
 from evalgate.text import quoted
@@ -23,7 +24,6 @@ _SERVER_FILE = "_server.md"
 _TOOLS_FILE = "_tools.json"
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]+")
-_FIXED_FIXTURE = re.compile(r"\{\{ *file:([^{}\0]{1,200})\}\}")
 
 
 class MockFile(Spec):
@@ -43,6 +43,7 @@ class MockLoader:
         self.boundary, self.problems = boundary, problems
         self._merged: dict[tuple[object, ...], tuple[MockServer, ...] | None] = {}
         self._tools: dict[str, list[MockTool] | None] = {}
+        self._commands = CommandMockLoader(boundary, problems)
 
     def load(self, layers: Sequence[os.DirEntry[str]], plugins: Sequence[Plugin]) -> tuple[MockServer, ...] | None:
         """None if a file is faulty."""
@@ -73,6 +74,8 @@ class MockLoader:
         return dict(sorted(folders.items()))
 
     def _server(self, name: str, folders: list[Path], plugins: Sequence[Plugin]) -> MockServer | None:
+        if name == COMMANDS_FOLDER:
+            return self._commands.load(folders)
         files = {file: entry for folder in folders for file, entry in entries_of(folder).items()}
         read = {file: self._read(entry) for file, entry in files.items() if file.endswith(".md") and file[0] != "."}
         described = self._descriptions(files[_TOOLS_FILE]) if _TOOLS_FILE in files else {}
@@ -102,7 +105,8 @@ class MockLoader:
                 self.problems.warning(place, "This file mocks no tool.", "End its name in `.md`.")
 
     def _report_standalone(self, name: str, folder: Path, plugins: Sequence[Plugin]) -> None:
-        hint = did_you_mean(name, [as_in_tool_names(server) for plugin in plugins for server in plugin.mcp_servers])
+        declared = [as_in_tool_names(server) for plugin in plugins for server in plugin.mcp_servers]
+        hint = did_you_mean(name, [*declared, COMMANDS_FOLDER])
         message = f"No plugin declares the server {quoted(name)}, so runs without the plugin get this mock too.{hint}"
         report = self.problems.warning if hint else self.problems.note
         report(Place(folder), message, "To stand in for one of the plugin's servers, give the folder its name.")
@@ -136,7 +140,7 @@ def _tools_of(document: Document, problems: Problems) -> list[MockTool]:
     if spec is None:
         return []
     body = document.body.strip() if document.has_frontmatter else document.body.rstrip()
-    _check_mock(spec, document, problems)
+    check_mock(document, problems, spec.type, spec.expect, spec.abort_when, is_error=spec.error)
     (_check_server_file if shared else _check_tool_file)(spec, document, problems)
     rules, names = dict(expect_rules(spec.expect)), spec.tools if shared else [file.stem]
     for name in names:
@@ -144,26 +148,6 @@ def _tools_of(document: Document, problems: Problems) -> list[MockTool]:
             fix = "Use the tool's own name, of letters, digits, `_` and `-`."
             problems.error(document.at("tools"), f"No tool can be called {quoted(name)}.", fix)
     return [MockTool(name, file, body, spec.type, rules, spec.error, spec.abort_when or None) for name in names]
-
-
-def _check_mock(spec: MockFile, document: Document, problems: Problems) -> None:
-    regexes = filter(None, (as_regex(rule) for _, rule in expect_rules(spec.expect)))
-    if too_long := next(filter(None, (regex_length_problem("expect", pattern) for pattern, _ in regexes)), None):
-        problems.add(document.at("expect"), too_long)
-    else:
-        for error in expect_errors(spec.expect):
-            problems.error(document.at("expect"), f"{error}.", "Correct the rule.")
-    if spec.type == "agent" and not document.body:
-        problems.error(document.at_body(), "The agent mock has no body.", "Describe the server that it plays.")
-    if spec.type == "agent" and spec.error:
-        problems.error(document.at("error"), "An agent mock cannot have `error`.", "Say in the body when to fail.")
-    if spec.type == "fixed" and spec.abort_when:
-        fix = "Add `type: agent`, or use `expect`."
-        problems.error(document.at("abort_when"), "Only an agent mock can have `abort_when`.", fix)
-    for written in dict.fromkeys(_FIXED_FIXTURE.findall(document.body)):
-        if not (document.file.parent / written.strip()).is_file():
-            message = f"There is no {quoted(written)} beside this mock."
-            problems.warning(document.at_body(), message, "Create it, or correct the path.")
 
 
 def _check_tool_file(spec: MockFile, document: Document, problems: Problems) -> None:
