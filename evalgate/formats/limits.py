@@ -11,6 +11,7 @@ YAML_CHARACTERS = 10_000_000
 FAULTY_VALUES = 200
 # The regex engine compiles alternatives by recursion, and some tens of thousands of them overflow its stack.
 REGEX_CHARACTERS = 10_000
+TABLE_ROWS = 1000
 FOLDER_DEPTH = 64
 SUITE_FOLDERS = 100_000
 COPY_ENTRIES = 200_000

@@ -8,6 +8,7 @@ from evalgate.graders.base import GraderSpec
 from evalgate.graders.command import CommandGrader as CommandGrader
 from evalgate.graders.evidence import FileTarget as FileTarget
 from evalgate.graders.file_exists import FileExistsGrader as FileExistsGrader
+from evalgate.graders.json_schema import JsonSchemaGrader as JsonSchemaGrader
 from evalgate.graders.llm import BaselineGrader as BaselineGrader
 from evalgate.graders.llm import LlmGrader as LlmGrader
 from evalgate.graders.regex import RegexGrader as RegexGrader
@@ -21,7 +22,8 @@ Grader = Annotated[
     | FileExistsGrader
     | LlmGrader
     | BaselineGrader
-    | CommandGrader,
+    | CommandGrader
+    | JsonSchemaGrader,
     Field(discriminator="type"),
 ]  # fmt: skip
 

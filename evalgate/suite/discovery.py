@@ -7,10 +7,15 @@ from pathlib import Path
 
 from evalgate.errors import UnusableFile
 from evalgate.formats import limits
+from evalgate.formats.yaml12 import Keys
 from evalgate.suite import layout, unread_files
+from evalgate.suite.documents import Document
 from evalgate.suite.files import Entries, confine, entries_of, follow, is_folder
 from evalgate.suite.problems import Place, Problems
+from evalgate.suite.table import Row
 from evalgate.suite.targets import EvalDir, Target
+
+_Layers = tuple[os.DirEntry[str], ...]
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,12 @@ class CaseFolder:
     path: Path
     entries: Entries
     # The `mocks` folders of the suite, its groups and the case, outermost first.
-    mock_layers: tuple[os.DirEntry[str], ...]
+    mock_layers: _Layers
+    # The shared-graders.yaml of the suite and its groups, outermost first.
+    shared_grader_files: _Layers = ()
+    # Once the case's own files are read: the graders in those that it gets, and the row that it stands for.
+    shared_graders: tuple[tuple[Document, Keys], ...] = ()
+    row: Row | None = None
 
 
 def find_cases(target: Target, problems: Problems) -> list[CaseFolder]:
@@ -31,7 +41,7 @@ def find_cases(target: Target, problems: Problems) -> list[CaseFolder]:
     for eval_dir in target.eval_dirs:
         try:
             search = _Search(target, eval_dir, problems)
-            found += search.visit(eval_dir.path, (confine(eval_dir.path, target.root),), ())
+            found += search.visit(eval_dir.path, (confine(eval_dir.path, target.root),), (), ())
         except UnusableFile as error:
             problems.unreadable(Place(eval_dir.path), error)
     return sorted(found, key=lambda folder: str(folder.shown))
@@ -42,7 +52,7 @@ class _Search:
         self.target, self.eval_dir, self.problems = target, eval_dir, problems
         self.visited = 0
 
-    def visit(self, shown: Path, trail: tuple[Path, ...], layers: tuple[os.DirEntry[str], ...]) -> Iterator[CaseFolder]:
+    def visit(self, shown: Path, trail: tuple[Path, ...], layers: _Layers, shared: _Layers) -> Iterator[CaseFolder]:
         """`trail` holds the real folders that led here, this one last."""
         self.visited += 1
         if self.visited > limits.SUITE_FOLDERS or len(trail) > limits.FOLDER_DEPTH:
@@ -55,8 +65,9 @@ class _Search:
             return
         if "mocks" in entries and is_folder(entries["mocks"]):
             layers = (*layers, entries["mocks"])
+        shared += tuple(entries[name] for name in layout.SHARED_GRADERS_SPELLINGS if name in entries)
         if layout.is_case(entries):
-            yield CaseFolder(self.eval_dir, shown, trail[-1], entries, layers)
+            yield CaseFolder(self.eval_dir, shown, trail[-1], entries, layers, shared)
             return
         if layout.is_virtualenv(entries):
             return
@@ -65,7 +76,7 @@ class _Search:
             unread_files.check_misplaced_routing(shown, entries, self.problems)
         for name, entry in entries.items():
             if is_folder(entry) and self.is_wanted(shown / name) and (path := self.enter(shown / name, entry, trail)):
-                yield from self.visit(shown / name, (*trail, path), layers)
+                yield from self.visit(shown / name, (*trail, path), layers, shared)
 
     def is_wanted(self, shown: Path) -> bool:
         only = self.target.only

@@ -39,7 +39,7 @@ _EXPECTED = {
     "string_too_short": "text that is not empty",
 }
 # Lists whose items may hold spaces and commas.
-_UNSPLIT = ("plugins", "add_dirs", "case")
+_UNSPLIT = ("plugins", "add_dirs", "case", "ignore")
 
 
 @dataclass
@@ -209,7 +209,7 @@ class _Repairer:
             return spelling
         if kind == "bool_type":
             return _BOOLEANS.get(spelling.strip().lower())
-        if kind == "list_type" and keys[-1] not in ("graders", "rules"):
+        if kind == "list_type" and keys[-1] not in ("graders", "rules") and keys[:-1] != ("by_tag",):
             return [spelling] if keys[-1] in _UNSPLIT else split_words(spelling)
         if kind in ("int_type", "float_type") and isinstance(value, str):
             number = yaml12.scalar(value.strip())
@@ -220,11 +220,12 @@ class _Repairer:
         model = self.model
         for key in keys[len(self.keys) : -1]:
             if isinstance(key, str):
-                inner = next(_models_in(model.model_fields[key].annotation), None)
+                info = model.model_fields.get(key)
+                inner = info and next(_models_in(info.annotation), None)
                 if inner is None:
                     return {}
                 model = inner
-        return {name: info for name, info in model.model_fields.items() if not info.exclude}
+        return {info.alias or name: info for name, info in model.model_fields.items() if not info.exclude}
 
     def is_required(self, keys: Keys) -> bool:
         info = self.fields_beside(keys).get(str(keys[-1]))

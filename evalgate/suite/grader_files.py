@@ -1,18 +1,22 @@
-"""Reads a case's graders, from case.yaml's list and from graders/*.md."""
+"""Reads a case's graders, from case.yaml's list, from graders/*.md and from those that it shares."""
 
 import os
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from evalgate.errors import UnusableFile
 from evalgate.formats.yaml12 import Keys
-from evalgate.graders.registry import GRADER_TYPES, Grader
+from evalgate.graders.registry import GRADER_TYPES, Grader, JsonSchemaGrader
 from evalgate.suite.discovery import CaseFolder
-from evalgate.suite.documents import Document, parse_markdown, validate
-from evalgate.suite.files import entries_of, follow, is_folder, read_text
+from evalgate.suite.documents import Document, parse_markdown, parse_yaml, validate
+from evalgate.suite.files import entries_of, follow, is_folder, locate, read_json_object, read_text
 from evalgate.suite.problems import Place, Problems, did_you_mean, quoted_list
+from evalgate.suite.table import Row, columns_in
 from evalgate.text import quoted
 
 
@@ -32,16 +36,36 @@ def read_graders(
     folder: CaseFolder, case_yaml: Document | None, boundary: Path, problems: Problems
 ) -> list[DeclaredGrader]:
     found: list[DeclaredGrader | None] = []
+    read = partial(_read, problems=problems, boundary=boundary, start=folder.path)
     if case_yaml:
-        found += [_read(case_yaml, ("graders", n), problems) for n in range(len(case_yaml.data.get("graders", ())))]
-    found += [_read(document, (), problems) for document in _documents(folder, boundary, problems)]
+        found += [read(case_yaml, ("graders", n)) for n in range(len(case_yaml.data.get("graders", ())))]
+    found += [read(document, (), row=folder.row) for document in _documents(folder, boundary, problems)]
     graders = [declared for declared in found if declared]
     seen: set[str] = set()
     for declared in graders:
         if (name := declared.grader.name) in seen:
             problems.error(declared.at("name"), f"Two graders are called {quoted(name)}.", "Rename one.")
         seen.add(name)
-    return graders
+    shared: dict[str, DeclaredGrader] = {}
+    for document, keys in folder.shared_graders:
+        # Reading repairs a grader in place, and other cases are yet to read this one.
+        own = replace(document, data=deepcopy(document.data))
+        if not folder.row and (column := next(columns_in(own.get(keys)), None)):
+            message = f"This grader uses the column {quoted(column)}, and {quoted(folder.shown.name)} has no `rows`."
+            problems.error(own.at(*keys), message, "Share it by a tag that only cases with such a table have.")
+        elif one := read(own, keys, row=folder.row, start=document.file.parent):
+            if (
+                (other := shared.get(one.grader.name))
+                and other.document.file == own.file
+                and _list(other) == _list(one)
+            ):
+                problems.error(one.at("name"), f"Two graders are called {quoted(one.grader.name)}.", "Rename one.")
+            shared[one.grader.name] = one
+    return graders + [declared for name, declared in shared.items() if name not in seen]
+
+
+def _list(declared: DeclaredGrader) -> Keys:
+    return declared.keys[:-1]
 
 
 def _documents(folder: CaseFolder, boundary: Path, problems: Problems) -> Iterator[Document]:
@@ -85,7 +109,10 @@ def _hides_graders(entry: os.DirEntry[str]) -> bool:
     return entry.is_dir(follow_symlinks=False) and any(name.endswith(".md") for name in entries_of(entry.path))
 
 
-def _read(document: Document, keys: Keys, problems: Problems) -> DeclaredGrader | None:
+def _read(
+    document: Document, keys: Keys, *, problems: Problems, boundary: Path, start: Path, row: Row | None = None
+) -> DeclaredGrader | None:
+    """Files that it names are relative to `start`. A `row` is filled into it."""
     data, place = document.get(keys), document.at(*keys)
     if not isinstance(data, dict):
         problems.error(place, "A grader is a mapping of keys to values.", "Give it `name`, `type` and its options.")
@@ -99,14 +126,36 @@ def _read(document: Document, keys: Keys, problems: Problems) -> DeclaredGrader 
     spec = GRADER_TYPES[kind]
     if document.body and spec.body_key:
         _take_body(document, spec.body_key, problems, is_rubric=spec.calls_a_judge)
+    if row:
+        document = row.fill(document, problems, keys)
+        data = document.get(keys)
+    if spec is JsonSchemaGrader and isinstance(data.get("schema"), str):
+        data["schema"] = _schema(data["schema"], document.at(*keys, "schema"), start, boundary, problems)
     for alias, key in spec.key_aliases.items():
         if alias in data and key not in data:
             document.rename(keys, alias, key)
     for key in data.keys() & {"file", "line"}:
         problems.error(document.at(*keys, key), f"{quoted(key)} is not a key here.", "Remove it.")
     data.update(file=place.file, line=place.line)
+    if kind in ("file_changed", "json_schema"):
+        problems.incompatible(document.at(*keys, "type"), f"{quoted(kind)} is evalgate's own", "Run it with evalgate.")
     grader = validate(spec, document, problems, keys, advice=spec.key_advice)
     return DeclaredGrader(cast(Grader, grader), document, keys) if grader else None
+
+
+def _schema(written: str, place: Place, start: Path, boundary: Path, problems: Problems) -> dict[str, Any]:
+    """From the name of a file, or from JSON or YAML that is written out, as in a grader's body."""
+    assert place.file
+    try:
+        if re.search(r"^\s*\{|\n|: ", written):
+            text = re.sub(r"\A```\w*$|^```\Z", "", written.strip(), flags=re.MULTILINE)
+            return parse_yaml(place.file, text, problems, place.line or 1).data
+        place = Place(file := locate(written, start, boundary, "file"))
+        is_yaml = file.suffix.lower() in (".yaml", ".yml")
+        return parse_yaml(file, read_text(file), problems).data if is_yaml else read_json_object(file, boundary)
+    except UnusableFile as error:
+        problems.unreadable(place, error)
+        return {}
 
 
 def _take_body(document: Document, key: str, problems: Problems, *, is_rubric: bool) -> None:

@@ -1,6 +1,6 @@
 """Loads a suite, and finds everything wrong with it that can be known for free."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from evalgate.config import ModelSettings, Settings
@@ -8,12 +8,14 @@ from evalgate.suite.cases import CaseBuilder
 from evalgate.suite.definition import CaseDefinition, read_definition
 from evalgate.suite.discovery import find_cases
 from evalgate.suite.files import entries_of
-from evalgate.suite.model import Case, Query, Suite
+from evalgate.suite.model import Case, Problem, Query, Suite
 from evalgate.suite.plugins import PluginLoader
 from evalgate.suite.problems import Place, Problems, did_you_mean, in_order, quoted_list
 from evalgate.suite.routing import find_routing_files, load_routing
+from evalgate.suite.rows import with_rows
 from evalgate.suite.rules import RuleLoader
 from evalgate.suite.selection import select, shard_of
+from evalgate.suite.shared_graders import SharedGraderLoader
 from evalgate.suite.targets import Target, resolve_target
 from evalgate.text import count, quoted
 
@@ -28,23 +30,21 @@ def load_suite(settings: Settings) -> Suite:
     builder = CaseBuilder(
         target, plugins, rules, problems, models=settings, runs=settings.runs, mocks_off=settings.mocks == "off"
     )
-    definitions = [read_definition(folder, target.root) for folder in find_cases(target, problems)]
+    written = (read_definition(folder, target.root) for folder in find_cases(target, problems))
+    definitions = [row for definition in written for row in with_rows(definition, target.root)]
+    shared_graders = SharedGraderLoader(target.root)
+    for definition in definitions:
+        shared_graders.share_with(definition)
     routing_files = find_routing_files(target, problems)
     if not (everything := [*definitions, *routing_files]):
         problems.error(Place(), *_why_no_cases(target))
     selected = select(everything, settings, problems) if everything else []
     _warn_of_duplicate_names(definitions)
-    cases: list[Case] = []
-    for definition in (definition for definition in selected if not definition.is_routing):
-        try:
-            cases += filter(None, [builder.build(definition)])
-        except OSError as error:
-            message = f"{quoted(error.filename)} cannot be read: {error.strerror}."
-            definition.problems.error(Place(definition.file), message, "Check its path and its permissions.")
-        problems.extend(replace(problem, case=definition.name) for problem in definition.problems.found)
+    cases = list(_build([one for one in selected if not one.is_routing], builder, problems))
     queries, routed_skills = load_routing([one for one in selected if one.is_routing], builder, problems)
     if target.only is None:
         rules.warn_of_unused(everything)
+        shared_graders.warn_of_unused(problems)
         if len(cases) == len(definitions) and not routing_files:
             _note_missing_must_not_trigger_case(cases, problems)
     _note_unpinned_models(cases, queries, settings, problems)
@@ -61,6 +61,25 @@ def load_suite(settings: Settings) -> Suite:
         queries_found=len(queries),
         routed_skills=tuple(routed_skills),
     )
+
+
+def _build(definitions: Sequence[CaseDefinition], builder: CaseBuilder, problems: Problems) -> Iterator[Case]:
+    reported: set[Problem] = set()
+    for definition in definitions:
+        folder = definition.folder
+        try:
+            if case := builder.build(definition):
+                row = folder.row
+                yield replace(case, dir=f"{case.dir}/{row.name}") if row else case
+        except OSError as error:
+            message = f"{quoted(error.filename)} cannot be read: {error.strerror}."
+            definition.problems.error(Place(definition.file), message, "Check its path and its permissions.")
+        found = definition.problems.found
+        if folder.row or folder.shared_grader_files:
+            # One mistake in a file that many cases are made from is reported for the first of them.
+            found = [problem for problem in found if problem not in reported]
+            reported.update(found)
+        problems.extend(replace(problem, case=definition.name) for problem in found)
 
 
 def _why_no_cases(target: Target) -> tuple[str, str]:

@@ -24,6 +24,8 @@ def matches(glob: str, name: str) -> bool:
 def has_name(definition: CaseDefinition, globs: Iterable[str]) -> bool:
     # A broken file is searched as text, so that a filter does not hide its error.
     written = [name.strip(" \t\"',") for text in definition.unparsed for name in _WRITTEN_NAME.findall(text)]
+    # The name of a case with a table stands for all of its rows.
+    written += [definition.name.rpartition("/")[0]] if definition.folder.row else []
     return any(matches(glob, name) for glob in globs for name in (definition.name, *written))
 
 

@@ -15,10 +15,11 @@ from evalgate.text import quoted
 
 _RULES_NAME = re.compile(r"\.?eval[-_]?gate\.(ya?ml|toml)", re.IGNORECASE)
 _GRADER_FILE = re.compile(rf"\A\s*---\s*\n(?:(?!---).*\n)*?type:\s*[\"']?({'|'.join(GRADER_TYPES)})\b")
-_LISTS_GRADERS = re.compile(r"""^(graders|\s*"graders")\s*:""", re.MULTILINE)
+_LISTS_GRADERS = re.compile(r"""^(graders|by_tag|\s*"graders")\s*:""", re.MULTILINE)
 _LISTS_QUERIES = re.compile(r"^queries\s*:", re.MULTILINE)
 _DATA_SUFFIXES = (".yaml", ".yml", ".json")
 _MOCKS_NAME = re.compile(r"[._]?(mcp[-_])?mocks?", re.IGNORECASE)
+_SHARED = layout.SHARED_GRADERS_FILE
 _SCAFFOLD_NAMES = ("scaffold.sh", "setup.sh")
 # What is in these may well look like a suite.
 _NOT_SEARCHED = frozenset({"graders", "mocks", "fixtures", layout.DEFAULT_EVAL_DIR, *layout.NEVER_CASES})
@@ -33,14 +34,16 @@ def check_group(shown: Path, entries: Entries, problems: Problems) -> None:
     """For an eval directory, or a folder in one that is no case."""
     if "graders" in entries and any(name.endswith(".md") for name in readable_entries(entries["graders"].path)):
         message = "This folder has graders but no prompt.md or case.yaml, so it is not a case."
-        problems.warning(Place(shown), message, "Add prompt.md, or give the prompt's file that name.")
+        fix = f"Add prompt.md, or give the prompt's file that name. To share graders, list them in {_SHARED}."
+        problems.warning(Place(shown), message, fix)
     elif stray := layout.case_files(entries).get(layout.PROMPT_FILE):
         message = f"`{stray.name}` is not read as a case."
         problems.warning(Place(shown / stray.name), message, "Rename it to prompt.md and add graders.")
     for name, entry in entries.items():
-        if name.lower().endswith(_DATA_SUFFIXES) and _holds(entry, _LISTS_GRADERS, unless='"schemaVersion"'):
+        is_data = name.lower().endswith(_DATA_SUFFIXES) and name not in layout.SHARED_GRADERS_SPELLINGS
+        if is_data and _holds(entry, _LISTS_GRADERS, unless='"schemaVersion"'):
             message = "This file lists graders, but it is not read: a case is a folder with a case.yaml or a prompt.md."
-            problems.warning(Place(shown / name), message, "Move it to <case>/case.yaml.")
+            problems.warning(Place(shown / name), message, f"Move it to <case>/case.yaml, or share them as {_SHARED}.")
     _check_mocks_folder(shown, entries, problems)
 
 
