@@ -142,6 +142,7 @@ class Evaluator:
             provider=provider,
             gateway=Gateway(provider, None if settings.cache == "only" else relay, self.stop),
             budget=self.budget,
+            prices=self._prices,
             store=store,
             secrets=secrets,
             credentials=credentials,

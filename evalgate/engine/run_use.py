@@ -1,12 +1,13 @@
 """What a run used, in figures that are the same whether it was live or reused, and whatever the provider had cached."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from evalgate.formats.messages import Json, Usage
 from evalgate.gateway.prices import Prices
 from evalgate.recordings.runs import RunFacts
 from evalgate.recordings.turns import TurnCache
+from evalgate.results.document import Run, Use
 
 
 def requests_alone(turns: TurnCache) -> list[Json]:
@@ -25,7 +26,18 @@ def _usage_alone(turns: TurnCache) -> Iterator[tuple[str | None, Usage]]:
         yield turn.model, Usage(0, usage.output, read, cache_write_5m=new, web_searches=usage.web_searches)
 
 
-def cost_alone(facts: RunFacts, requested: str | None, prices: Prices) -> float:
+def use_of(
+    run: Run, facts: RunFacts, model: str | None, budget: Sequence[tuple[str, float]], prices: Prices
+) -> Use | None:
+    """Prices are slow to load, so cost is worked out only where it has a limit."""
+    if not budget:
+        return None
+    limits_cost = any(key in ("budget_usd", "max_cost_increase") for key, _ in budget)
+    cost = _cost_alone(facts, model, prices) if limits_cost else None
+    return Use(cost_usd=cost, tokens=run.tokens.total, turns=run.turns)
+
+
+def _cost_alone(facts: RunFacts, requested: str | None, prices: Prices) -> float:
     """At today's prices. `requested` is the agent's model as the case names it, which is how --price knows it."""
     served = [request["model"] or requested or "" for request in facts.requests_alone]
     return sum(

@@ -7,6 +7,7 @@ from functools import cached_property
 from evalgate.config import EngineSettings
 from evalgate.engine.scheduler import Machine
 from evalgate.gateway.budget import Budget
+from evalgate.gateway.prices import Prices
 from evalgate.gateway.server import Gateway
 from evalgate.plan.reuse import Reuse
 from evalgate.plan.samples import Samples
@@ -26,6 +27,7 @@ class Services:
     provider: Provider
     gateway: Gateway
     budget: Budget
+    prices: Prices
     store: Store
     # All that outputs hide, and the part of it that is surely a credential.
     secrets: Secrets

@@ -12,6 +12,7 @@ Gate = Literal[
     "threshold",
     "min_delta",
     "regression",
+    "budget",
     "precision",
     "recall",
     "failed_to_start",
@@ -50,6 +51,15 @@ class Tokens(Part):
     @property
     def total(self) -> int:
         return self.input + self.output + self.cache_read + self.cache_write
+
+
+class Use(Part):
+    """What a run counts against a budget. It is the same whether the run was live or reused."""
+
+    # At today's prices, had the provider's cache held only the run's own prompts. Absent unless cost has a limit.
+    cost_usd: float | None = None
+    tokens: int
+    turns: int
 
 
 class GraderResult(Part):
@@ -172,6 +182,8 @@ class Run(Part):
     live_judge_cost_usd: float = 0
     # The agent's, recorded turns included.
     tokens: Tokens = Field(default_factory=Tokens)
+    # Only in a case with a budget.
+    use: Use | None = None
     served_models: list[str] = []
     limit_hit: Literal["timeout", "max_turns"] | None = None
     # The plugin's own skills, commands and agents that the run invoked.
@@ -334,6 +346,7 @@ class CaseBase(Part):
     edited_graders: list[str] = []
     # What the base's runs used.
     summary: ArmSummary | None = None
+    uses: list[Use] | None = None
     # The base lacks the case, and --against-missing supplied its scores.
     is_new: bool | None = None
 
@@ -372,6 +385,8 @@ class CaseResult(Part):
     threshold: float = 1.0
     min_delta: float | None = None
     must_not_trigger: bool = False
+    # The limits on cost, tokens and turns, by their keys in evalgate.yaml.
+    budget: dict[str, float] | None = None
     # A hook that cannot start is reported, but does not fail the case.
     allow_hook_failures: bool = False
     # The plugin has a skill, command or agent that the model could choose.

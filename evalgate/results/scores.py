@@ -5,7 +5,17 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from evalgate.results.document import Arms, ArmSummary, CaseBase, CaseResult, QueryResult, ResultDocument, Run, Tokens
+from evalgate.results.document import (
+    Arms,
+    ArmSummary,
+    CaseBase,
+    CaseResult,
+    QueryResult,
+    ResultDocument,
+    Run,
+    Tokens,
+    Use,
+)
 
 # Far above the rounding error of a sum of weights, and far below any real difference between scores.
 TOLERANCE = 1e-9
@@ -45,6 +55,12 @@ def arm_summary(runs: Sequence[Run]) -> ArmSummary | None:
     if not runs or any(run.status != "graded" for run in runs):
         return None
     return _mean_use([(run.tokens, run.live_agent_cost_usd, run.turns, run.duration_seconds) for run in runs])
+
+
+def uses_of(runs: Sequence[Run]) -> list[Use] | None:
+    """None unless every run was graded and held to a budget."""
+    uses = [run.use for run in runs if run.use and run.status == "graded"]
+    return uses if runs and len(uses) == len(runs) else None
 
 
 def mean_summary(arms: Sequence[ArmSummary]) -> ArmSummary | None:

@@ -291,6 +291,12 @@ class Observer:
     def watch(self, plugins: list[Json]) -> None:
         self._plugins = PluginWatch(plugins)
 
+    def start_relay(self, source: str, **arguments: Any) -> Any:
+        """The source is that of mocks/command_relay.py, which only a run with mocked commands needs."""
+        module: Json = {}
+        exec(source, module)
+        return module["start"](**arguments)
+
     def begin(self, roots: list[str], workspace: str) -> None:
         with suppress(OSError):
             self._files = RunFiles(roots, workspace)

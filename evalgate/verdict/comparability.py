@@ -5,7 +5,7 @@ from typing import Any
 
 from evalgate.results.document import CaseBase, CaseResult, ResultDocument
 from evalgate.results.exit_code import is_shard
-from evalgate.results.scores import arm_summary, both_arms, graded_scores, measured_nothing, model_results
+from evalgate.results.scores import arm_summary, both_arms, graded_scores, measured_nothing, model_results, uses_of
 from evalgate.text import one_line
 
 
@@ -66,6 +66,7 @@ def against_base(case: CaseResult) -> CaseBase:
             "samples": [run.sample for run in planned] if scores else [],
             "reason": None if scores else reason,
             "summary": arm_summary(planned),
+            "uses": uses_of(planned),
             "is_new": (earlier and (earlier.is_new or not (earlier.scores or earlier.reason))) or None,
         }
     )
@@ -104,7 +105,8 @@ def _case_base(case: CaseResult, earlier: CaseResult) -> CaseBase:
     if not (scores := graded_scores(earlier.arms.with_)):
         return CaseBase(reason="The case has no score in the base.")
     samples = [run.sample for run in earlier.arms.with_ if run.score is not None]
-    return CaseBase(scores=scores, samples=samples, summary=arm_summary(earlier.arms.with_))
+    runs = earlier.arms.with_
+    return CaseBase(scores=scores, samples=samples, summary=arm_summary(runs), uses=uses_of(runs))
 
 
 def case_conditions(case: CaseResult) -> dict[str, Any]:

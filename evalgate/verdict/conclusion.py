@@ -28,7 +28,7 @@ from evalgate.results.scores import (
     own_runs,
     scores_of,
 )
-from evalgate.verdict import changes, flakes, gates, loosening, noise, permutation, routing
+from evalgate.verdict import budget, changes, flakes, gates, loosening, noise, permutation, routing
 from evalgate.verdict.comparability import result_for_model
 from evalgate.verdict.diagnosis import diagnose
 
@@ -58,7 +58,7 @@ def conclude(document: ResultDocument, base: ResultDocument | None) -> None:
 
 def _case_verdict(case: CaseResult, document: ResultDocument, *, forgiving: bool) -> CaseVerdict:
     suite, partial = document.suite, document.partial
-    failures = exit_code.start_failures(case) + exit_code.hook_failures(case)
+    failures = exit_code.start_failures(case) + exit_code.hook_failures(case) + budget.failures(case)
     # The suite stopped before the runs that would have decided this case.
     undecided = partial and any(gates.further_runs(case, suite, case.base, forgiving=forgiving))
     if not undecided and exit_code.case_status(case, failures) != "incomplete":
@@ -69,7 +69,7 @@ def _case_verdict(case: CaseResult, document: ResultDocument, *, forgiving: bool
         status=status,
         failures=failures,
         confirmation="confirmation cut short" if undecided else gates.describe_confirmation(case),
-        findings=diagnose(case),
+        findings=diagnose(case) + budget.findings(case),
         change=changes.case_change(case, suite, partial=partial),
         flaky=flakes.flakiness(case) if status == "passed" else None,
     )

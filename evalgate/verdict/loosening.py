@@ -18,6 +18,7 @@ from evalgate.results.document import (
 from evalgate.results.exit_code import hook_failures
 from evalgate.results.scores import TOLERANCE, reaches, scores_of
 from evalgate.text import listed
+from evalgate.verdict import budget
 from evalgate.verdict.gates import unmet_gates
 
 _REPORT_ONLY, _FAIL_ON_REGRESSION = "report-only", "fail-on-regression"
@@ -76,7 +77,8 @@ def case_loosenings(case: CaseResult, earlier: CaseResult, suite: SuiteInfo) -> 
         gate.failure.gate: None if gate.undecided else True for gate in unmet_gates(strict, suite, None) if gate.failure
     }
     inflated = sum(scores_of(case.arms.with_)) > sum(scores_of(strict.arms.with_)) + TOLERANCE
-    return [*_gates(case, earlier, failed), *_graders(case, earlier, failed, inflated=inflated)]
+    gates = [*_gates(case, earlier, failed), *budget.loosenings(case, earlier)]
+    return [*gates, *_graders(case, earlier, failed, inflated=inflated)]
 
 
 def edited_graders(case: CaseResult, earlier: CaseResult) -> list[str]:
