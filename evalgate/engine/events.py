@@ -49,5 +49,35 @@ class RunFinished:
     reaches_outside: bool
 
 
-Event = Notice | ProblemsFound | BatchStarted | Retrying | RunFinished
+@dataclass(frozen=True)
+class Activity:
+    """What a run is doing or waiting for, such as "waiting for the model"."""
+
+    state: str
+    turn: int | None = None
+    # The tool that it is running, and with what. The agent wrote this.
+    tool: str | None = None
+
+
+@dataclass(frozen=True)
+class RunInFlight:
+    """A run that has been taken up and has no result yet."""
+
+    case: str
+    label: str
+    seconds: float
+    activity: Activity
+    reaches_outside: bool
+
+
+@dataclass(frozen=True)
+class Working:
+    """How things stand. It comes twice a second while runs are in flight."""
+
+    runs: Sequence[RunInFlight]
+    spent: float
+    cap: float | None
+
+
+Event = Notice | ProblemsFound | BatchStarted | Retrying | RunFinished | Working
 Listener = Callable[[Event], None]

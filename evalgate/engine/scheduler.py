@@ -10,11 +10,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from evalgate.engine.events import Activity
 from evalgate.gateway.budget import Account, Budget
 from evalgate.plan.jobs import Job
 from evalgate.sandbox.capacity import MEMORY_PER_RUN, Capacity
 from evalgate.tasks import until_any
 
+WAITING_FOR_MONEY = "waiting for room under the cap"
 _MOST_SPARE_MEMORY = 700 << 20
 # Runs mostly wait for the model. More than this would only wait longer for a processor.
 _RUNS_PER_PROCESSOR = 24
@@ -66,6 +68,8 @@ class Place:
     demand: int = 0
     # Its memory does not show in the machine's figures yet.
     starting: bool = True
+    # Set once the agent is at work in it.
+    activity: Callable[[], Activity] | None = None
 
     def use(self, processors: int) -> None:
         self.demand, self.starting = processors, False
@@ -112,6 +116,17 @@ class Machine:
     def ran_out_of_memory(self) -> None:
         """Some limit is lower than the figures said, so fewer sandboxes are kept open from now on."""
         self._most_places = max(1, min(self._most_places, len(self._places) * 0.7))
+
+    def activities(self) -> dict[Account, Activity]:
+        """What each run that has a sandbox, or waits for one, is doing."""
+        found = {place: place.activity() if place.activity else Activity("setting up") for place in self._places}
+        shortage = "a processor" if not self._queue or self._has_memory() else "memory"
+        for place in self._queue.values():
+            if place in found:
+                found[place] = Activity("waiting for a processor", found[place].turn)
+            else:
+                found[place] = Activity(f"waiting for {shortage}" if self._is_affordable(place) else WAITING_FOR_MONEY)
+        return {place.account: activity for place, activity in found.items() if place.account}
 
     async def wait_for_turn(self, place: Place) -> None:
         turn: asyncio.Future[None] = asyncio.Future()
