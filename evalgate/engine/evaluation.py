@@ -19,7 +19,7 @@ from evalgate.config import Settings
 from evalgate.engine.against import OtherVersion, find_other_version
 from evalgate.engine.describe import current_commit, describe_problems, describe_suite
 from evalgate.engine.evaluator import Evaluator, open_evaluator
-from evalgate.engine.events import Event, Listener, Notice, ProblemsFound, Retrying, RunFinished
+from evalgate.engine.events import Event, Listener, Notice, ProblemsFound, Retrying, RunFinished, Working
 from evalgate.engine.model_list import suites_by_model
 from evalgate.engine.model_runs import ModelRuns
 from evalgate.engine.preflight import AskForTrust
@@ -280,4 +280,12 @@ class Evaluation:
             case RunFinished() if is_withheld(self._settings.traces, reaches_outside=event.reaches_outside):
                 event = replace(event, run=event.run.model_copy(deep=True))
                 withhold_run(event.run)
+            case Working() if self._settings.traces != "all":
+                runs = [
+                    replace(run, activity=replace(run.activity, tool=None))
+                    if is_withheld(self._settings.traces, reaches_outside=run.reaches_outside)
+                    else run
+                    for run in event.runs
+                ]
+                event = replace(event, runs=runs)
         self._listener(event)

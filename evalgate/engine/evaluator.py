@@ -14,6 +14,7 @@ import platformdirs
 
 from evalgate.config import EngineSettings
 from evalgate.digests import digest
+from evalgate.engine.activity import ActivityReporter
 from evalgate.engine.describe import RunWriter, allowance_per_run, describe_problems
 from evalgate.engine.events import BatchStarted, Listener, Notice, ProblemsFound, Retrying, RunFinished
 from evalgate.engine.job_runner import JobRunner
@@ -211,9 +212,11 @@ class Evaluator:
             order = {plan: next(self._case_order) for plan in dict.fromkeys(job.plan for job in jobs)}
             jobs = sorted(jobs, key=lambda job: order[job.plan])
             accounts = {job: self.budget.open(order[job.plan], job.case.max_turns) for job in jobs}
+            reporter = ActivityReporter(self._services, self._emit)
 
             async def run_one(job: Job) -> None:
-                await runner.run(job, accounts[job])
+                with reporter.in_flight(job, accounts[job]):
+                    await runner.run(job, accounts[job])
                 self._settle(job, accounts.pop(job))
                 if job.run and not self.stopped.done():
                     reaches_outside = job.plan.grants.reach_outside

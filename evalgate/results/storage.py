@@ -40,7 +40,7 @@ def read_base(path: Path) -> ResultDocument:
     """A document without what only reports need, since a base is held for as long as the suite runs."""
     base = read_document(path)
     for run in all_runs(base):
-        run.transcript, run.files = [], []
+        run.transcript, run.files, run.changes = [], [], None
         # Comparing gates needs to know only which graders were not scored.
         run.graders = [
             GraderResult(name=result.name, passed=result.passed, with_only=True, scored=False)

@@ -14,7 +14,7 @@ _PUBLIC_GRADERS = ("regex", "tool_used", "tool_order")
 # Their messages come from evalgate or the provider, and never from the sandbox or a judge.
 _PUBLIC_CAUSES = ("interrupted", "deadline", "cost_ceiling", "not_recorded", "auth_failed", "machine_overloaded")
 # A run's trace, its diffs, its hooks' output, or its kept workspace.
-_RUN_FILE = re.compile(r"(with|without|base)(@[\w.-]+)?-\d+(\.jsonl|\.diff|\.hooks\.json|\.tar)?")
+_RUN_FILE = re.compile(r"(with|without|base)(@[\w.-]+)?-\d+(\.jsonl|\.diff|\.hooks\.json|\.sandbox)?")
 
 
 def is_withheld(traces: str, *, reaches_outside: bool) -> bool:
