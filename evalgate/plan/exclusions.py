@@ -116,7 +116,8 @@ class Exclusions:
             shared = (
                 ("results", layout.RULES_FILE, "evalgate.yml", *layout.ROUTING_SPELLINGS) if zone == "group" else ()
             )
-            self._definitions[folder] = {"graders", "mocks", *(entry.name for entry in files.values()), *shared}
+            own = {"graders", "mocks", *layout.SHARED_GRADERS_SPELLINGS}
+            self._definitions[folder] = {*own, *(entry.name for entry in files.values()), *shared}
         if zone != "fixture":
             self._find_suites(Path(folder), entries)
         if "aggregate-result.json" in entries and _is_result(f"{folder}/aggregate-result.json"):
@@ -211,7 +212,7 @@ class Exclusions:
 def _defines(link: Path, suite: Path) -> bool:
     """A link to a fixture does not, and what it leads to stays part of the plugin."""
     parts = set(link.relative_to(suite.parent).parts)
-    is_case_file = link.name in (layout.PROMPT_FILE, layout.CASE_FILE)
+    is_case_file = link.name in (layout.PROMPT_FILE, layout.CASE_FILE, *layout.SHARED_GRADERS_SPELLINGS)
     return is_case_file or bool({"graders", "mocks"} & parts and "fixtures" not in parts)
 
 

@@ -11,6 +11,7 @@ from evalgate.config import OPTIONS, Settings, dashed
 from evalgate.errors import UnusableFile, UserError
 from evalgate.graders.base import Spec
 from evalgate.suite import layout, unread_files
+from evalgate.suite.budget import BudgetGates
 from evalgate.suite.definition import CaseDefinition
 from evalgate.suite.documents import Document, parse_yaml, validate
 from evalgate.suite.files import Entries, confine, read_text, readable_entries, real
@@ -22,7 +23,7 @@ from evalgate.suite.targets import EvalDir, Target, link_boundary
 _OneOrMore = Annotated[list[str], WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})]
 
 
-class Gates(Spec):
+class Gates(BudgetGates):
     """The keys of evalgate.yaml that set a case's gates."""
 
     threshold: float = Field(default=1.0, ge=0, le=1, description="The score that a case must reach.")
