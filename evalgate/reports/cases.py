@@ -158,7 +158,7 @@ def _firing(case: CaseResult, graded: list[Run]) -> Iterator[str]:
 
 def _run_problems(case: CaseResult) -> Iterator[str]:
     # The baseline's timeouts and aborts are named too, since they raise Δ.
-    for suffix, runs in (("", case.arms.with_), (" without the plugin", case.arms.without or [])):
+    for suffix, runs in (("", case.arms.with_), (f" without the {case.under_test}", case.arms.without or [])):
         endings = Counter(ending(run) for run in runs if run.status == "graded")
         yield from (f"{words} {times}/{len(runs)}{suffix}" for words, times in endings.items() if words)
     if failed := sum(run.failed_tool_calls for run in case.arms.with_):

@@ -98,5 +98,5 @@ def _measures(case: CaseResult) -> str:
     parts = ["no score" if means.score is None else f"score {cases.confirmed_score(case)}"]
     if means.delta is not None:
         delta = f"Δ {figures.signed(means.delta)} {figures.clarity(means.delta_clear)}"
-        parts += [f"without the plugin {figures.score(means.score_without)}", delta.strip()]
+        parts += [f"without the {case.under_test} {figures.score(means.score_without)}", delta.strip()]
     return one_line("; ".join(parts + cases.flags(case)), 600)
