@@ -27,6 +27,7 @@ from evalgate.results.document import CaseResult, GraderDefinition, ResultDocume
 from evalgate.results.scores import both_arms
 from evalgate.suite import layout, routing
 from evalgate.suite.loader import load_suite
+from evalgate.suite.project import project_among
 from evalgate.text import count, one_line, shorten
 
 _PARTIAL = 2
@@ -80,6 +81,11 @@ def interview(settings: Settings, environ: Mapping[str, str], options: Interview
 
 
 def _why_no_skills(project: Project) -> str:
+    if project_among(project.plugins):
+        return (
+            f"Cases are proposed for skills, commands and agents, and {project.root} has none in .claude/. To test "
+            "its CLAUDE.md, write a case with `evalgate init --bare NAME`: it runs with and without the set-up."
+        )
     if (project.root / layout.MARKETPLACE).is_file() and not project.plugins:
         return f"{project.root} is a marketplace. Give the folder of one of its plugins: evalgate init FOLDER."
     return (

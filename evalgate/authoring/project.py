@@ -19,6 +19,7 @@ from evalgate.suite.files import entries_of, real
 from evalgate.suite.model import Case, Plugin, Problem
 from evalgate.suite.plugins import PluginLoader, load_together
 from evalgate.suite.problems import Problems, did_you_mean, quoted_list
+from evalgate.suite.project import project_among
 from evalgate.suite.targets import EvalDir, resolve_target
 from evalgate.text import quoted
 
@@ -44,7 +45,9 @@ class Skill:
 
     @property
     def command(self) -> str:
-        return f"/{self.plugin.name}:{self.name}" if self.plugin else f"/{self.name}"
+        return (
+            f"/{self.plugin.name}:{self.name}" if self.plugin and not project_among([self.plugin]) else f"/{self.name}"
+        )
 
     def is_called(self, name: str) -> bool:
         """With or without its plugin's name before it."""

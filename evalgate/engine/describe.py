@@ -35,6 +35,7 @@ from evalgate.results.document import (
 from evalgate.sandbox.workspace import Workspace
 from evalgate.secrets import Secrets
 from evalgate.suite.model import Plugin, Problem, Suite, listed_names
+from evalgate.suite.project import project_among
 from evalgate.text import count, shorten
 from evalgate.verdict.gates import max_runs_for
 
@@ -115,6 +116,7 @@ def describe_case(plan: CasePlan, root: Path) -> CaseResult:
             for plugin in case.plugins
             for component in plugin.components
         ),
+        subject="project" if project_among(case.plugins) else None,
         grants=sorted(plan.grants.allowed),
         reaches_outside=plan.grants.reach_outside,
         fingerprint=plan.fingerprint,
