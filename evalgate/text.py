@@ -52,5 +52,17 @@ def listed(names: Sequence[str], most: int = 3) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
+def part_noun(kind: str) -> str:
+    """For a `CoveredPart.kind`."""
+    return kind.replace("mcp_", "MCP ").replace("instructions", "instruction file")
+
+
+def named_parts(parts: Sequence[tuple[str, str]]) -> str:
+    """Such as "the skill `a:b` and the hook `a:Stop`", from kinds and names."""
+    kinds = {kind: [name for other, name in parts if other == kind] for kind, _ in parts}
+    groups = [f"the {part_noun(kind)}{'s' * (len(names) > 1)} {listed(names)}" for kind, names in kinds.items()]
+    return " and ".join(filter(None, [", ".join(groups[:-1]), *groups[-1:]]))
+
+
 def quoted(value: object) -> str:
     return f"`{shorten(str(value), 80)}`"

@@ -22,6 +22,8 @@ class LiveTrace:
         self.hook_errors: list[Event] = []
         # A digest of how each hook ended, and of what it printed.
         self.hook_outputs: list[str] = []
+        # Such as "PreToolUse:Bash", for each hook that has ended.
+        self.hook_names: list[str] = []
         self.servers: list[Event] = []
         self._is_starved = is_starved
         self._kept = bytearray()
@@ -85,6 +87,7 @@ class LiveTrace:
             self._background_tasks = event.get("tasks") or []
         elif kind == "hook_response" and not cut_off:
             self.hook_outputs.append(digest([event.get(key) for key in ("hook_name", "exit_code", "stdout", "stderr")]))
+            self.hook_names.append(str(event.get("hook_name")))
             self.hook_errors += [event] if event.get("outcome") != "success" or event.get("stderr") else []
         is_hook_event = kind in ("hook_started", "hook_progress", "hook_response")
         return not is_hook_event or event.get("hook_event") in _HOOKS_IN_THE_TRACE

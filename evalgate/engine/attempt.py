@@ -106,6 +106,7 @@ class RunAttempt:
                 lambda: not self._stop and ending.trace_mentions_a_kill(trace, finished),
             )
             facts = self._facts(started_at, trace, finished, await self._plugin_faults(box, output, trace, finished))
+            facts.hook_names = sorted(set(output.hook_names))
             try:
                 workspace = await collect(box, before, services.secrets)
             except TooLarge as error:

@@ -17,6 +17,7 @@ from evalgate import __version__
 from evalgate.bugs import known_failure
 from evalgate.config import Settings
 from evalgate.engine.against import OtherVersion, find_other_version
+from evalgate.engine.coverage import describe_coverage
 from evalgate.engine.describe import current_commit, describe_problems, describe_suite
 from evalgate.engine.evaluator import Evaluator, open_evaluator
 from evalgate.engine.events import Event, Listener, Notice, ProblemsFound, Retrying, RunFinished, Working
@@ -38,6 +39,7 @@ from evalgate.results.withholding import WITHHELD, is_withheld, withhold, withho
 from evalgate.sandbox.scratch import scratch_folder
 from evalgate.secrets import Secrets, credentials_in
 from evalgate.suite.model import Case, Problem
+from evalgate.suite.targets import resolve_target
 from evalgate.text import count, timestamp
 from evalgate.verdict.conclusion import conclude
 from evalgate.verdict.trend import read_history
@@ -213,6 +215,9 @@ class Evaluation:
         await unless_stopped(evaluator, self._choose_cases_to_compare(rounds))
         await self._routing.run_other(evaluator, self.folder, is_optional=not self._settings.against)
         await rounds.run_further()
+        # One case or group by itself says nothing of what the suite covers.
+        if resolve_target(self._settings).only is None:
+            self.document.coverage = describe_coverage(self._suite, evaluator.files, self._other)
         if self._settings.judge_ties:
             judging = judge_ties(evaluator, self.document, self.folder, Secrets(self.secrets))
             self._report(await unless_stopped(evaluator, judging) or [])

@@ -165,6 +165,10 @@ class Evaluator:
         return self._services.store
 
     @property
+    def files(self) -> SuiteFiles:
+        return self._services.files
+
+    @property
     def samples(self) -> Samples:
         return self._services.samples
 

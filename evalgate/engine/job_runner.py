@@ -39,6 +39,7 @@ class JobRunner:
         try:
             with closing((finished := await obtainer.finished_run()).workspace):
                 run = job.run = self._writer.write(job, finished)
+                run.used = obtainer.parts_used(run, finished)
                 if run.source in ("live", "continued"):
                     run.paid_because = self._services.secrets.redact(obtainer.cause)
                 judge.used.clear()

@@ -22,6 +22,7 @@ from evalgate.recordings.checkpoints import BilledTurn, Checkpoint, Recording, l
 from evalgate.recordings.runs import FinishedRun, is_of_another_day, load_run, save_run, today
 from evalgate.recordings.store import Entry
 from evalgate.recordings.turns import NeedsLiveTurn, TurnCache
+from evalgate.results.document import Run
 from evalgate.sandbox.process import names_a_path_outside
 
 NOTHING_RECORDED = "nothing was recorded"
@@ -37,6 +38,8 @@ class Obtainer:
         self.cause = NOTHING_RECORDED
         # The run depends on nothing that cannot be seen.
         self.is_reusable = True
+        # None if nothing observed the run.
+        self._checkpoints: list[Checkpoint] | None = None
         self._job, self._services, self._judge, self._scaffolds = job, services, judge, scaffolds
         self._on_retry = on_retry
         self._turns = TurnCache(job.replay_scope, services.store, may_record=job.may_record, not_before=job.not_before)
@@ -46,6 +49,7 @@ class Obtainer:
         match = await self._certain_match()
         if match and match.is_whole and (reused := load_run(services.store, match.recording.run, services.secrets)):
             if not self._is_outdated(reused):
+                self._checkpoints = match.recording.checkpoints
                 return reused
             reused.workspace.close()
         last_run = services.store.get(job.slot)
@@ -53,6 +57,17 @@ class Obtainer:
             raise NotRecorded if services.settings.cache == "only" else services.budget.refusal()
         self.cause = self._cause(match, last_run)
         return await self._execute(match)
+
+    def parts_used(self, run: Run, finished: FinishedRun) -> list[str] | None:
+        """As `Run.used` has them, for the run that `finished_run` gave."""
+        job, used = self._job, list[str]()
+        for index, plugin in enumerate(job.plugins):
+            own = [read for checkpoint in self._checkpoints or () for read in checkpoint.reads if read.plugin == index]
+            reads = None if self._checkpoints is None else own
+            parts = self._services.files.parts(plugin)
+            found = parts.used(job.mocks, finished.trace, run.skills_fired, finished.facts.hook_names, reads)
+            used += (part.id for part in found)
+        return used if job.plugins else None
 
     def _cause(self, match: Match | None, last_run: Entry | None) -> str:
         if match:
@@ -125,6 +140,7 @@ class Obtainer:
                 match, commits = None, CommitTime(now)
             else:
                 if self._turns.todays_only or not self._is_outdated(finished):
+                    self._checkpoints = attempt.recorder.checkpoints if attempt.recorder else None
                     self._save(finished, attempt)
                     return finished
                 finished.workspace.close()

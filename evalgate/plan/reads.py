@@ -62,10 +62,10 @@ class PluginFiles:
         self._prompts: dict[str, set[str]] = {}
         for component in plugin.components:
             if component.file.suffix != ".json" and component.file.is_relative_to(plugin.path):
-                name = self._real_name(component.file.relative_to(plugin.path).as_posix())
+                name = self.real_name(component.file.relative_to(plugin.path).as_posix())
                 for spelling in plugin.spellings_of(component):
                     self._prompts.setdefault(spelling.casefold(), set()).add(name)
-        prompts = {name: _parse_prompt(self._content(name)) for names in self._prompts.values() for name in names}
+        prompts = {name: _parse_prompt(self.content(name)) for names in self._prompts.values() for name in names}
         self._signs = _signs(prompts)
         # An agent may preload skills, and a skill may run in an agent.
         self._brings = {name: self._files_named(prompt.brings) for name, prompt in prompts.items()}
@@ -73,7 +73,7 @@ class PluginFiles:
         # The files of which less is read if Claude Code alone opens them.
         self.counted = {MANIFEST, *self._signs}
         manifests = [MANIFEST, *(name for name in files.named({"package.json"}) if "node_modules/" not in name)]
-        self._headers = {name: _without_version(self._content(name)) for name in manifests}
+        self._headers = {name: _without_version(self.content(name)) for name in manifests}
         self._headers |= {name: prompts[name].header for name in self._signs}
 
     @cached_property
@@ -110,13 +110,13 @@ class PluginFiles:
     def _files_named(self, spellings: Iterable[str]) -> set[str]:
         return {name for spelling in spellings for name in self._prompts.get(spelling.strip().casefold(), ())}
 
-    def _content(self, name: str) -> bytes:
+    def content(self, name: str) -> bytes:
         item = self.files.files.get(name)
         with suppress(OSError):
             return item.read_bytes() if isinstance(item, Path) else item.encode() if isinstance(item, str) else b""
         return b""
 
-    def _real_name(self, name: str) -> str:
+    def real_name(self, name: str) -> str:
         """With links followed, as the observer reports it."""
         real = ""
         for part in name.split("/"):

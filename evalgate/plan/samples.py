@@ -31,6 +31,10 @@ class Samples:
             self._taken.add(name)
         return self._names[case]
 
+    def has_run(self, case: Case) -> bool:
+        """Whether any run of its prompt was recorded. Routing queries leave no such mark."""
+        return bool(self._store.group(digest("case", case.prompt)))
+
     def keep_name(self, case: Case) -> None:
         """Call it when a run of the case is recorded."""
         if case not in self._kept and self._has_own_folder(case):

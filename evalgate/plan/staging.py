@@ -14,6 +14,7 @@ from evalgate.plan import listing, project_files
 from evalgate.plan.exclusions import Exclusions
 from evalgate.plan.filesets import FileSet
 from evalgate.plan.listing import Listing
+from evalgate.plan.parts import PluginParts
 from evalgate.plan.reads import PluginFiles
 from evalgate.sandbox.archive import Folder, Link, shared_mode
 from evalgate.secrets import Secrets, real_credentials_in
@@ -33,6 +34,7 @@ class SuiteFiles:
         self._listings: dict[Path | Plugin, Listing] = {}
         self._sets: dict[Path | Plugin, FileSet] = {}
         self._reads: dict[Plugin, PluginFiles] = {}
+        self._parts: dict[Plugin, PluginParts] = {}
         self._mock_folders: dict[Path, FileSet] = {}
         self._cleared: set[FileSet] = set()
         self._repositories: dict[Path, tuple[Listing, FileSet]] = {}
@@ -62,6 +64,12 @@ class SuiteFiles:
         elif plugin not in self._reads:
             self._reads[plugin] = PluginFiles(plugin, self.plugin(plugin))
         return self._reads[plugin]
+
+    def parts(self, plugin: Plugin) -> PluginParts:
+        if plugin not in self._parts:
+            files = PluginFiles(plugin, self.plugin(plugin)) if isinstance(plugin, Project) else self.reads(plugin)
+            self._parts[plugin] = PluginParts(plugin, files)
+        return self._parts[plugin]
 
     def mock_folder(self, path: Path) -> FileSet:
         """With the names that no sandbox may get, since a mock can read any of them, and new ones too."""

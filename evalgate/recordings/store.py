@@ -56,6 +56,13 @@ class Store:
         self._secrets = secrets
         self._masked = masked or Secrets()
         self._written: set[str] = set()
+        # Folders that are only read.
+        self._beneath: list[Path] = []
+
+    def branch(self, name: str) -> None:
+        """From now on it writes to a subfolder, which only a store that branches alike will read or prune."""
+        self._beneath.append(self.folder)
+        self.folder /= name
 
     def get(self, key: str) -> Entry | None:
         if not (self._reads or key in self._written):
@@ -74,9 +81,10 @@ class Store:
 
     def group(self, key: str) -> list[Entry]:
         """All that were added under the key."""
-        names: list[str] = []
-        with suppress(OSError):
-            names = os.listdir(self.folder / key[:2]) if self._reads or self._written else []  # noqa: PTH208
+        names: set[str] = set()
+        for folder in (self.folder, *self._beneath) if self._reads or self._written else ():
+            with suppress(OSError):
+                names.update(os.listdir(folder / key[:2]))  # noqa: PTH208
         members = (key[:2] + name.removesuffix(_SUFFIX) for name in names if name.startswith(key[2:_GROUP_CHARACTERS]))
         return list(filter(None, map(self.get, sorted(members))))
 
@@ -133,7 +141,9 @@ class Store:
                 room -= size
 
     def _find(self, key: str) -> Path:
-        return path if (path := self._path(key, _SUFFIX)).exists() else self._path(key, _DERIVED_SUFFIX)
+        folders, suffixes = (self.folder, *self._beneath), (_SUFFIX, _DERIVED_SUFFIX)
+        *paths, last = (folder / key[:2] / (key[2:] + suffix) for folder in folders for suffix in suffixes)
+        return next(filter(Path.exists, paths), last)
 
     def _path(self, key: str, suffix: str) -> Path:
         return self.folder / key[:2] / (key[2:] + suffix)

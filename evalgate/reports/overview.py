@@ -9,9 +9,9 @@ from evalgate.reports import comparison, figures, models
 from evalgate.reports.cases import CHANGES, PARTIAL_REASONS
 from evalgate.reports.routing import routing_reports
 from evalgate.results.document import GateFailure, Loosening, ProblemInfo, ResultDocument, Run, SuiteAggregates
-from evalgate.results.exit_code import load_errors
-from evalgate.results.scores import all_runs, failed_to_start, has_unchecked_min_delta, past_scores
-from evalgate.text import count, listed, one_line
+from evalgate.results.exit_code import is_shard, load_errors
+from evalgate.results.scores import all_runs, failed_to_start, has_unchecked_min_delta, past_scores, unused_changes
+from evalgate.text import count, listed, named_parts, one_line
 
 _MOST_IN_HEADLINE = 5
 _MOST_NOTICES = 20
@@ -151,7 +151,21 @@ def caveats(document: ResultDocument) -> list[str]:
     if unchecked := [case.name for case in document.cases if has_unchecked_min_delta(case)]:
         found.append(f"The minimum Δ was not checked for {listed(unchecked)}, which ran without a baseline.")
     found += comparison.flake_notices(document)
-    return [*found, *loosening_notices(document), *_selection(document), *_comparison(document)]
+    return [*found, *_coverage(document), *loosening_notices(document), *_selection(document), *_comparison(document)]
+
+
+def _coverage(document: ResultDocument) -> Iterator[str]:
+    """With the gate on, its failure says the same."""
+    coverage = document.coverage
+    if coverage and not coverage.gate:
+        for change, words in (("added", "is new"), ("edited", "changed"), ("lost_its_cases", "a removed case used")):
+            if parts := [(part.kind, part.name) for part in unused_changes(coverage) if part.change == change]:
+                yield f"No case uses what {words}: {named_parts(parts)}."
+    elif coverage and not (document.partial or is_shard(document)):
+        if not coverage.complete:
+            yield "The `coverage` gate was not checked, since not every case ran."
+        elif coverage.gate == "changed" and coverage.base_digests is None:
+            yield "There is no base to compare with, so `coverage: changed` checked nothing."
 
 
 def partial_notice(document: ResultDocument) -> str:

@@ -15,11 +15,13 @@ Gate = Literal[
     "budget",
     "precision",
     "recall",
+    "coverage",
     "failed_to_start",
     "hook_not_started",
     "load_error",
     "no_cases",
 ]
+PartKind = Literal["skill", "command", "agent", "instructions", "reference", "hook", "mcp_tool", "mcp_server"]
 Answer = Literal["better", "worse", "same", "undecided"]
 # A sum of weights may overshoot by a rounding error.
 Score = Annotated[float, Field(ge=0, le=1 + 1e-9)]
@@ -190,6 +192,8 @@ class Run(Part):
     skills_fired: list[str] = []
     # Every skill, command and agent that the main agent chose, built-in ones too, by the name that Claude Code lists.
     skills_chosen: list[str] | None = None
+    # The parts of the plugins that it used, each as its kind and name in `coverage`, such as "skill demo:tidy".
+    used: list[str] | None = None
     tool_calls: int = 0
     failed_tool_calls: int = 0
     refused_hosts: list[str] = []
@@ -490,6 +494,36 @@ class Routing(Part):
     change: RoutingChange | None = None
 
 
+class CoveredPart(Part):
+    """A part of a plugin, and how many cases and routing queries used it."""
+
+    kind: PartKind
+    # With its plugin's name before it. A hook's is its event and matcher, as in "demo:PreToolUse:Bash".
+    name: str
+    file: str
+    line: int | None = None
+    digest: str = ""
+    cases: int = 0
+    # From the base.
+    change: Literal["added", "edited", "lost_its_cases"] | None = None
+
+    @property
+    def id(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+class Coverage(Part):
+    """Which parts of the plugins the runs used."""
+
+    parts: list[CoveredPart] = []
+    # Every case ran, so a part that none used is known to be uncovered.
+    complete: bool = False
+    gate: Literal["changed", "all"] | None = None
+    # What the base says of its parts. It is kept so that shards can be merged without the base at hand.
+    base_digests: dict[str, str] | None = None
+    used_in_base: list[str] | None = None
+
+
 class PluginInfo(Part):
     """A plugin under test."""
 
@@ -664,6 +698,7 @@ class ResultDocument(Part):
     # Load errors, warnings and notes, such as a price that had to be assumed.
     problems: list[ProblemInfo] = []
     routing: Routing | None = None
+    coverage: Coverage | None = None
     base: BaseComparison | None = None
     # Comparable, complete results, oldest first. The last is this one, if it qualifies.
     trend: list[TrendPoint] = []

@@ -10,7 +10,7 @@ from evalgate.results.scores import all_runs, case_runs, has_no_unscored_run, sc
 from evalgate.text import count, listed, one_line
 
 _SIGNAL_CODES = {"SIGINT": 130, "SIGTERM": 143}
-_SCORE_GATES = ("threshold", "min_delta", "regression", "budget", "precision", "recall")
+_SCORE_GATES = ("threshold", "min_delta", "regression", "budget", "precision", "recall", "coverage")
 _CAUSES: dict[PartialReason, str] = {
     "interrupted": "The suite was interrupted. Run it again to finish it.",
     "auth_failed": "The provider refused the credential. Check the key and its balance.",

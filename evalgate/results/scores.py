@@ -10,6 +10,8 @@ from evalgate.results.document import (
     ArmSummary,
     CaseBase,
     CaseResult,
+    Coverage,
+    CoveredPart,
     QueryResult,
     ResultDocument,
     Run,
@@ -133,6 +135,11 @@ def queries_of(document: ResultDocument) -> list[QueryResult]:
 
 def cases_and_queries(document: ResultDocument) -> list[CaseResult | QueryResult]:
     return [*document.cases, *queries_of(document)]
+
+
+def unused_changes(coverage: Coverage | None) -> list[CoveredPart]:
+    """The parts that changed from the base, and that no case uses."""
+    return [part for part in coverage.parts if part.change and not part.cases] if coverage and coverage.complete else []
 
 
 def model_results(document: ResultDocument) -> list[ResultDocument]:

@@ -60,6 +60,7 @@ def load_suite(settings: Settings) -> Suite:
         queries=shard_of(queries, settings.shard),
         queries_found=len(queries),
         routed_skills=tuple(routed_skills),
+        coverage_gate=rules.coverage_gate(),
     )
 
 

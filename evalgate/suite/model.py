@@ -263,6 +263,8 @@ class Suite:
     queries: tuple[Query, ...] = ()
     queries_found: int = 0
     routed_skills: tuple[RoutedSkill, ...] = ()
+    # Which parts of the plugins some run must use, from evalgate.yaml.
+    coverage_gate: Literal["changed", "all"] | None = None
 
     def with_queries_as_cases(self) -> "Suite":
         """For an evaluator and for checks, to which a query is a case like any other."""

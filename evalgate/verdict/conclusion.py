@@ -28,7 +28,7 @@ from evalgate.results.scores import (
     own_runs,
     scores_of,
 )
-from evalgate.verdict import budget, changes, flakes, gates, loosening, noise, permutation, routing
+from evalgate.verdict import budget, changes, coverage, flakes, gates, loosening, noise, permutation, routing
 from evalgate.verdict.comparability import result_for_model
 from evalgate.verdict.diagnosis import diagnose
 
@@ -43,6 +43,7 @@ def conclude(document: ResultDocument, base: ResultDocument | None) -> None:
     if base := result_for_model(base, document):
         changes.attach_base(document, base)
         routing.attach_base(document, base)
+        coverage.attach_base(document, base)
     changes.attach_against(document)
     forgiving = not flakes.have_fallen_together(document.cases)
     changes.find_removed_cases(document)
@@ -51,6 +52,7 @@ def conclude(document: ResultDocument, base: ResultDocument | None) -> None:
         case.verdict = _case_verdict(case, document, forgiving=forgiving)
     document.aggregates = suite_aggregates(document)
     failures = [*changes.compare_suite(document), *routing.conclude_routing(document)]
+    failures += coverage.conclude_coverage(document)
     changes.include_routing(document)
     document.verdict = exit_code.suite_verdict(document, failures)
     loosening.mark_needed(document)

@@ -11,6 +11,7 @@ from evalgate.results.document import Part, ProblemInfo, ResultDocument, Shard
 from evalgate.results.storage import read_base, read_document
 from evalgate.verdict.comparability import conditions, first_difference
 from evalgate.verdict.conclusion import conclude
+from evalgate.verdict.coverage import merge_coverage
 from evalgate.verdict.routing import merge_routing
 
 Item = TypeVar("Item", bound=Part)
@@ -123,6 +124,7 @@ def _join(shards: Sequence[ResultDocument]) -> ResultDocument:
         cases=sorted((case.model_copy() for shard in shards for case in shard.cases), key=lambda case: case.dir),
         problems=_unique(problem for shard in shards for problem in shard.problems),
         routing=merge_routing(shards),
+        coverage=merge_coverage(shards),
         base=next((shard.base.model_copy() for shard in shards if shard.base), None),
         other_models=[_join(results) for results in others] or None,
     )
