@@ -56,6 +56,8 @@ class RunFacts:
     days: list[str] = field(default_factory=list)
     # Such as "PreToolUse:Bash", for each hook that ran.
     hook_names: list[str] = field(default_factory=list)
+    # The `hook_response` events that the trace lacks. `line` in each is the number of the trace's lines before it.
+    hooks_left_out: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass

@@ -22,11 +22,16 @@ def matches(glob: str, name: str) -> bool:
 
 
 def has_name(definition: CaseDefinition, globs: Iterable[str]) -> bool:
+    names = _names(definition)
+    return any(matches(glob, name) for glob in globs for name in names)
+
+
+def _names(definition: CaseDefinition) -> set[str]:
     # A broken file is searched as text, so that a filter does not hide its error.
     written = [name.strip(" \t\"',") for text in definition.unparsed for name in _WRITTEN_NAME.findall(text)]
     # The name of a case with a table stands for all of its rows.
     written += [definition.name.rpartition("/")[0]] if definition.folder.row else []
-    return any(matches(glob, name) for glob in globs for name in (definition.name, *written))
+    return {normalize("NFC", name) for name in (definition.name, *written)}
 
 
 def has_tag(definition: CaseDefinition, tags: Iterable[str]) -> bool:
@@ -38,8 +43,14 @@ def has_tag(definition: CaseDefinition, tags: Iterable[str]) -> bool:
 def select(definitions: Sequence[CaseDefinition], selection: Selection, problems: Problems) -> list[CaseDefinition]:
     """A filter that matches nothing is a mistake, so nothing is selected and nothing is paid for."""
     errors = problems.errors
+    known = {name for definition in definitions for name in _names(definition)} if selection.case else set()
+    named: set[str] = set()
     for glob in selection.case:
-        if not any(has_name(definition, [glob]) for definition in definitions):
+        # A plain name is looked up, since there may be one for each of a thousand cases.
+        is_plain = "*" not in glob and "?" not in glob
+        found = known & {normalize("NFC", glob)} if is_plain else {name for name in known if matches(glob, name)}
+        named |= found
+        if not found:
             _unmatched("--case", glob, [definition.name for definition in definitions], problems)
     for tag in selection.tag:
         if not any(has_tag(definition, [tag]) for definition in definitions):
@@ -49,7 +60,7 @@ def select(definitions: Sequence[CaseDefinition], selection: Selection, problems
     chosen = [
         definition
         for definition in definitions
-        if (not selection.case or has_name(definition, selection.case))
+        if (not selection.case or named & _names(definition))
         and (not selection.tag or has_tag(definition, selection.tag))
     ]
     if not chosen:
