@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
 from jsonschema.exceptions import best_match
-from referencing import Registry, Resource
+from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
@@ -59,27 +59,45 @@ def keywords_unchecked(schema: Schema) -> tuple[list[str], list[str]]:
 def _inspect(text: bytes) -> tuple[list[str], list[str]]:
     schema = orjson.loads(text)
     dialect = _dialect(schema)
-    try:
-        dialect.check_schema(schema, format_checker=None)
-    except SchemaError as error:
-        cause = best_match([error])
-        raise InvalidSchema(f"at {cause.json_path}, {_message(cause)}") from error
-    root = specification_with(dialect.ID_OF(dialect.META_SCHEMA)).create_resource(schema)
-    used = [key for part in _checked_parts(root, Registry().resolver_with_root(root)) for key in part]
+    used = [key for part in _parts(schema, dialect) for key in part]
     known = ({*dialect.VALIDATORS} | _ANNOTATIONS | _DEPENDENT | _OTHER) - {"format"}
     unchecked = [key for key in dict.fromkeys(used) if key not in known and not key.startswith(("$", "x-"))]
     return unchecked, sorted(known)
 
 
-def _checked_parts(resource: Resource[Any], resolver: Any) -> Iterator[Schema]:
-    """The schema and each one inside it, once its references and regexes have proved usable."""
-    if not isinstance(part := resource.contents, dict):
-        return
-    for reference in filter(None, map(part.get, ("$ref", "$dynamicRef"))):
-        try:
-            resolver.lookup(reference)
-        except (Unresolvable, ValueError, TypeError) as error:
-            raise InvalidSchema(f"{quoted(reference)} is not inside the schema, and nothing is fetched") from error
+def _parts(schema: Schema, dialect: Any) -> Iterator[Schema]:
+    """The schema, those inside it and those that they refer to, each once it has proved usable."""
+    specification = specification_with(dialect.ID_OF(dialect.META_SCHEMA))
+    _check_shape(schema, dialect)
+    pending, seen = [(schema, Registry().resolver_with_root(specification.create_resource(schema)))], set()
+    while pending:
+        part, resolver = pending.pop()
+        if not isinstance(part, dict) or id(part) in seen:
+            continue
+        seen.add(id(part))
+        _check_regexes(part)
+        yield part
+        for reference in filter(None, map(part.get, ("$ref", "$dynamicRef"))):
+            try:
+                found = resolver.lookup(reference)
+            except (Unresolvable, ValueError, TypeError) as error:
+                raise InvalidSchema(f"{quoted(reference)} is not inside the schema, and nothing is fetched") from error
+            # It may lie under a keyword that the draft does not know, and so has not checked.
+            _check_shape(found.contents, dialect)
+            pending.append((found.contents, found.resolver))
+        inside = specification.create_resource(part).subresources()
+        pending += [(inner.contents, resolver.in_subresource(inner)) for inner in inside]
+
+
+def _check_shape(schema: Any, dialect: Any) -> None:
+    try:
+        dialect.check_schema(schema, format_checker=None)
+    except SchemaError as error:
+        cause = best_match([error])
+        raise InvalidSchema(f"at {cause.json_path}, {_message(cause)}") from error
+
+
+def _check_regexes(part: Schema) -> None:
     if "pattern" in part and (reason := regex_error(part["pattern"], _flags(part["pattern"]))):
         raise InvalidSchema(f"{quoted(part['pattern'])} is not a JavaScript regex: {reason}")
     for name in part.get("patternProperties", ()):
@@ -87,9 +105,6 @@ def _checked_parts(resource: Resource[Any], resolver: Any) -> Iterator[Schema]:
             re.compile(name)
         except re.error as error:
             raise InvalidSchema(f"{quoted(name)} in `patternProperties` is not a Python regex: {error}") from error
-    yield part
-    for inner in resource.subresources():
-        yield from _checked_parts(inner, resolver.in_subresource(inner))
 
 
 def _dialect(schema: Schema) -> Any:

@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from copy import copy, deepcopy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
 
@@ -68,6 +69,16 @@ class Document:
         for key in keys:
             value = value[key]
         return value
+
+    def with_copy_of(self, keys: Keys) -> "Document":
+        """A document in which the value at `keys` can be changed. All beside it is shared with this one."""
+        data = copy(self.data)
+        parent: Any = data
+        for key in keys[:-1]:
+            parent[key] = copy(parent[key])
+            parent = parent[key]
+        parent[keys[-1]] = deepcopy(parent[keys[-1]])
+        return replace(self, data=data)
 
     def rename(self, keys: Keys, old: str, new: str) -> None:
         mapping = self.get(keys)

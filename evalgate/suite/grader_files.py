@@ -3,8 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -46,26 +45,26 @@ def read_graders(
         if (name := declared.grader.name) in seen:
             problems.error(declared.at("name"), f"Two graders are called {quoted(name)}.", "Rename one.")
         seen.add(name)
+    return graders + [one for one in _shared(folder, boundary, problems) if one.grader.name not in seen]
+
+
+def _shared(folder: CaseFolder, boundary: Path, problems: Problems) -> list[DeclaredGrader]:
+    """Of two with one name, a group's replaces the suite's, and a tag's replaces the one for every case."""
     shared: dict[str, DeclaredGrader] = {}
+    lists: set[tuple[object, ...]] = set()
     for document, keys in folder.shared_graders:
+        if not folder.row and (column := next(columns_in(document.get(keys)), None)):
+            message = f"This grader uses the column {quoted(column)}, but it also goes to a case with no `rows`."
+            problems.error(document.at(*keys), message, "Share it by a tag that only cases with such a table have.")
+            continue
         # Reading repairs a grader in place, and other cases are yet to read this one.
-        own = replace(document, data=deepcopy(document.data))
-        if not folder.row and (column := next(columns_in(own.get(keys)), None)):
-            message = f"This grader uses the column {quoted(column)}, and {quoted(folder.shown.name)} has no `rows`."
-            problems.error(own.at(*keys), message, "Share it by a tag that only cases with such a table have.")
-        elif one := read(own, keys, row=folder.row, start=document.file.parent):
-            if (
-                (other := shared.get(one.grader.name))
-                and other.document.file == own.file
-                and _list(other) == _list(one)
-            ):
+        own, start = document.with_copy_of(keys), document.file.parent
+        if one := _read(own, keys, problems=problems, boundary=boundary, start=start, row=folder.row):
+            if (listed := (document.file, keys[:-1], one.grader.name)) in lists:
                 problems.error(one.at("name"), f"Two graders are called {quoted(one.grader.name)}.", "Rename one.")
+            lists.add(listed)
             shared[one.grader.name] = one
-    return graders + [declared for name, declared in shared.items() if name not in seen]
-
-
-def _list(declared: DeclaredGrader) -> Keys:
-    return declared.keys[:-1]
+    return list(shared.values())
 
 
 def _documents(folder: CaseFolder, boundary: Path, problems: Problems) -> Iterator[Document]:

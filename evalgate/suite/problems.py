@@ -23,7 +23,9 @@ class Place(NamedTuple):
 class Problems:
     """Collects problems, and counts the errors among them."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, notes_peer: bool = True) -> None:
+        """Without `notes_peer`, nothing is said of what `claude plugin eval` would refuse."""
+        self._notes_peer = notes_peer
         self.found: list[Problem] = []
         self.errors = 0
 
@@ -49,7 +51,8 @@ class Problems:
 
     def incompatible(self, place: Place, what: str, fix: str) -> None:
         """A note on something that evalgate accepts and `claude plugin eval` does not."""
-        self.note(place, f"{what}; `claude plugin eval` would refuse this.", fix)
+        if self._notes_peer:
+            self.note(place, f"{what}; `claude plugin eval` would refuse this.", fix)
 
 
 def has_error(problems: Iterable[Problem]) -> bool:

@@ -23,9 +23,14 @@ _PLAIN_NAME = re.compile(r"\w[\w.-]{0,59}")
 _NOT_INPUTS = ("graders", "description", "expected_outcome", "tags", "runs", "name")
 
 
+def has_table(definition: CaseDefinition) -> bool:
+    """False for the definition of one row."""
+    return bool(definition.case_yaml and "rows" in definition.case_yaml.data)
+
+
 def with_rows(definition: CaseDefinition, boundary: Path) -> list[CaseDefinition]:
     """One definition for each row, in order of name. A case with no table, or with a faulty one, stays one."""
-    if not (definition.case_yaml and "rows" in definition.case_yaml.data) or definition.unparsed:
+    if not (definition.case_yaml and has_table(definition)) or definition.unparsed:
         return [definition]
     place, problems = definition.case_yaml.at("rows"), Problems()
     try:
@@ -40,7 +45,7 @@ def with_rows(definition: CaseDefinition, boundary: Path) -> list[CaseDefinition
         problems.unreadable(place, error)
         # What else was found may only be a placeholder where a number is due.
         return [replace(definition, problems=problems, unparsed=[""])]
-    fix = "Keep such cases out of its runs, or give each row a folder."
+    fix = "Run this case with evalgate only."
     problems.note(definition.case_yaml.at("rows"), "`claude plugin eval` ignores `rows`, and fills nothing in.", fix)
     case_yaml = templates[layout.CASE_FILE]
     case_yaml.data.pop("rows")
@@ -121,10 +126,10 @@ def _id_of(row: Row) -> str:
 def _definition_of(
     row: Row, name: str, whole: CaseDefinition, templates: Mapping[str, Document], boundary: Path, shared: Problems
 ) -> CaseDefinition:
-    problems = Problems()
+    # `claude plugin eval` knows no rows, and a cell of CSV is text even where a number is due.
+    problems = Problems(notes_peer=False)
     row = replace(row, name=name, documents=dict(_filled(row, templates, problems)))
     definition = read_definition(replace(whole.folder, row=row), boundary)
-    # The notes are about `claude plugin eval`, to which this case does not exist.
     own = [problem for problem in definition.problems.found if problem.severity != "note"]
     definition.problems = problems
     problems.extend([*own, *shared.found])

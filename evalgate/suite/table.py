@@ -52,12 +52,13 @@ class Row:
         filled = replace(document, parsed=parsed)
 
         def visit(value: Any, here: Keys) -> Any:
+            if here[: len(keys)] != keys[: len(here)]:
+                return value
             if isinstance(value, dict):
                 return {key: visit(item, (*here, key)) for key, item in value.items()}
             if isinstance(value, list):
                 return [visit(item, (*here, index)) for index, item in enumerate(value)]
-            is_wanted = isinstance(value, str) and here[: len(keys)] == keys
-            return self._value(value, filled, here, problems) if is_wanted else value
+            return self._value(value, filled, here, problems) if isinstance(value, str) else value
 
         filled.data = visit(document.data, ())
         return filled
@@ -68,7 +69,7 @@ class Row:
         def fill(placeholder: re.Match[str]) -> str:
             if (cell := self.cells.get(column_key(placeholder[1]))) is None:
                 hint = did_you_mean(placeholder[1], self.cells)
-                message = f"There is no column {quoted(placeholder[1])} in line {self.place.line} of the table.{hint}"
+                message = f"There is no column {quoted(placeholder[1])} in this case's row.{hint}"
                 problems.error(place, message, f"The row has {quoted_list(self.cells)}.")
                 return placeholder[0]
             if placeholder[2] not in (None, "raw"):
