@@ -31,15 +31,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from evalgate.audit.validation import with_audit_problems
     from evalgate.reports.problems import render_problems
     from evalgate.results.document import ProblemInfo
     from evalgate.sandbox.claude import find_claude
     from evalgate.suite.loader import load_suite
     from evalgate.suite.plugin_check import check_plugins
+    from evalgate.suite.targets import resolve_target
 
     settings = settings_from(args, _SETTINGS)
     suite = check_plugins(load_suite(settings), find_claude(settings.claude))
-    suite = _check_grants(suite, settings, sandbox=settings)
+    is_whole = not (settings.case or settings.tag or settings.shard or resolve_target(settings).only)
+    suite = _check_grants(with_audit_problems(suite, is_whole=is_whole), settings, sandbox=settings)
     problems = [ProblemInfo(**problem.fields(suite.root)) for problem in suite.problems]
     if args.json:
         cases = [_describe(case) for case in suite.cases]

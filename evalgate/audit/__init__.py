@@ -1,0 +1,1 @@
+"""`evalgate audit`: would the gate notice if the plugin broke?"""

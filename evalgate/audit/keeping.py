@@ -1,0 +1,77 @@
+"""`evalgate answer`: keeps what a run gave a grader as one of that grader's known answers."""
+
+from pathlib import Path, PurePosixPath
+
+from evalgate.audit.known_answers import VERDICTS, Verdict, folder_of, target_of
+from evalgate.audit.past_runs import latest_results
+from evalgate.digests import digest
+from evalgate.errors import UserError
+from evalgate.formats.trace import Trace
+from evalgate.graders.evidence import FileTarget, Target
+from evalgate.results.document import Run
+from evalgate.results.scores import case_runs
+from evalgate.results.storage import read_document, write_atomically
+from evalgate.suite.model import Case, Suite
+from evalgate.suite.problems import did_you_mean, quoted_list
+from evalgate.text import quoted
+
+
+def keep_answer(suite: Suite, names: tuple[str, str], verdict: Verdict, label: str, result: Path | None) -> Path:
+    """`names` are the case's and the grader's. Returns the answer's file."""
+    cases = {case.name: case for case in suite.cases} | {case.dir: case for case in suite.cases}
+    if not (case := cases.get(names[0])):
+        raise UserError(f"No case that loads is called {quoted(names[0])}.{did_you_mean(names[0], cases)}")
+    graders = {grader.name: grader for grader in case.graders}
+    if not (grader := graders.get(names[1])):
+        raise UserError(f"The case has no grader {quoted(names[1])}. Choose from {quoted_list(graders)}.")
+    if (target := target_of(grader)) in (None, "mock_calls") or target is None:
+        raise UserError(f"No result holds all that {quoted(grader.name)} looks at, so no answer can be taken from one.")
+    content, suffix = _answer(target, *_find_run(suite, case, label, result))
+    folder, name = folder_of(case, grader), f"{label}-{digest(content.hex())[:6]}{suffix}"
+    for file in (file for each in VERDICTS for file in sorted((folder / each).glob("*"))):
+        if file.is_file() and file.read_bytes() == content:
+            if file.parent.name == verdict:
+                return file
+            raise UserError(f"This answer is already one that must {file.parent.name}. Remove {file} first.")
+    write_atomically(folder / verdict / name, [content])
+    return folder / verdict / name
+
+
+def _find_run(suite: Suite, case: Case, label: str, result: Path | None) -> tuple[Run, Path]:
+    """With its trace's file."""
+    for path in [result] if result else latest_results(suite):
+        if not (found := next((each for each in read_document(path).cases if each.dir == case.dir), None)):
+            continue
+        runs = {PurePosixPath(run.trace_path).stem: run for run in case_runs(found) if run.trace_path}
+        if label not in runs:
+            choices = f"Choose from {quoted_list(runs)}." if runs else "Run the case again, with `--traces all`."
+            raise UserError(f"--run: {path} has no trace of a run {quoted(label)}. {choices}")
+        trace = (path.parent / runs[label].trace_path).resolve()
+        if not (trace.is_file() and trace.is_relative_to(path.parent.resolve())):
+            raise UserError(f"The trace {runs[label].trace_path} is not beside {path}. Keep the whole results folder.")
+        return runs[label], trace
+    raise UserError(f"No result has the case {quoted(case.name)}. Run it first, or give one with --result.")
+
+
+def _answer(target: Target, run: Run, trace: Path) -> tuple[bytes, str]:
+    """Its content, and the suffix of its file."""
+    if isinstance(target, FileTarget):
+        return _workspace_file(target.path, run, trace.with_suffix("")), PurePosixPath(target.path).suffix
+    if target == "trace":
+        return trace.read_bytes(), ".jsonl"
+    text = "\n".join(file.path for file in run.files) if target == "files" else None
+    text = Trace(trace.read_text(encoding="utf-8")).last_message if text is None else text
+    return f"{text}\n".encode(errors="replace"), ".txt"
+
+
+def _workspace_file(name: str, run: Run, workspace: Path) -> bytes:
+    if (kept := (workspace / name).resolve()).is_file() and kept.is_relative_to(workspace):
+        return kept.read_bytes()
+    for file in run.files:
+        preview = (file.preview or "").encode(errors="replace")
+        if PurePosixPath(file.path) == PurePosixPath(name) and len(preview) == file.size:
+            return preview
+    raise UserError(
+        f"The result does not hold the whole of {quoted(name)}. If the run had that file, run the case again with "
+        "--keep-temp, which costs nothing while it is recorded."
+    )
