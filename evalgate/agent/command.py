@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
@@ -70,6 +71,9 @@ def permission_arguments(job: Job, layout: Layout, *, contained: bool) -> list[s
         *_rules("Read", layout.config, PurePosixPath("/proc")),
         *_rules("Edit", layout.config, layout.root / "inputs", *layout.plugins),
     ]
+    if job.project:
+        # Claude Code loads these as they change, so an agent could write itself a hook, which needs no grant.
+        denied += _rules("Edit", layout.workspace / ".claude", layout.workspace / "**/.claude")
     if not contained:
         # Claude Code runs git outside its shell sandbox, so a repository's programs are not the agent's to set.
         denied += [f"Edit(/{layout.workspace}/.git/config)", *_rules("Edit", layout.workspace / ".git/hooks")]
@@ -131,6 +135,21 @@ def claude_environment(box: Box, provider: Provider, token: str) -> dict[str, st
     }
 
 
+def project_arguments(job: Job) -> list[str]:
+    """They go after those of `headless`. Only a project under test gets the workspace's own files loaded."""
+    return ["--setting-sources=user,project"] if job.project else []
+
+
+def project_environment(job: Job) -> dict[str, str]:
+    return {"CLAUDE_CODE_DISABLE_CLAUDE_MDS": ""} if job.project else {}
+
+
+def _instructions_above(workspace: PurePosixPath) -> list[str]:
+    """Globs for what Claude Code would load from the folders above, which without a container are the operator's."""
+    folders = (re.sub(r"[^A-Za-z0-9/._-]", "*", str(folder)).rstrip("/") for folder in workspace.parents)
+    return [f"{folder}/{name}" for folder in folders for name in ("CLAUDE.md", "AGENTS.md", ".claude/**")]
+
+
 def headless(layout: Layout, *more: str) -> list[str]:
     plugins = (f"--plugin-dir={path}" for path in layout.plugins)
     return [str(layout.claude), *_HEADLESS.split(), *plugins, *more]
@@ -175,6 +194,7 @@ def run_arguments(job: Job, layout: Layout, *, contained: bool) -> list[str]:
         f"--max-turns={case.max_turns}",
         f"--tools={','.join(grants.tools)}",
         f"--mcp-config={layout.config}/mcp.json",
+        *project_arguments(job),
         *permission_arguments(job, layout, contained=contained),
         *(f"--add-dir={layout.root}/inputs/{name}" for name in job.plan.input_files),
         *(argument for argument, wanted in optional.items() if wanted),
@@ -187,6 +207,8 @@ def claude_settings(job: Job, layout: Layout, sandbox: Sandbox) -> dict[str, Any
     settings = {"pluginConfigs": options, "skipWebFetchPreflight": True}
     # A manifest may say that its plugin is off until the user turns it on.
     settings["enabledPlugins"] = dict.fromkeys(options, True)
+    if job.project:
+        settings["claudeMdExcludes"] = _instructions_above(layout.workspace)
     if "Bash" in job.plan.grants.tools:
         settings |= sandbox.shell_settings(layout, job.plan.grants.hosts)
     return settings

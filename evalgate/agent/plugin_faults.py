@@ -54,7 +54,8 @@ def _hook_fault(event: Event, plugins: Sequence[PurePosixPath], contained: bool)
     name, code, output = str(event.get("hook_name")), event.get("exit_code"), str(event.get("stderr") or "").strip()
     # The sandbox's paths differ from run to run, and mean nothing to the author.
     own = re.compile("|".join(re.escape(str(path)) for path in plugins) or "$^")
-    fault = partial(PluginFault, name=name, stderr=_both_ends(own.sub("${CLAUDE_PLUGIN_ROOT}", output)))
+    shown = own.sub(lambda path: ".claude" if path[0].endswith("/.claude") else "${CLAUDE_PLUGIN_ROOT}", output)
+    fault = partial(PluginFault, name=name, stderr=_both_ends(shown))
     skipped = any(own.match(match[1]) or match[1] == "/bin/sh" for match in _SKIPPED_COMMAND.finditer(output))
     succeeded = event.get("outcome") == "success"
     if event.get("outcome") == "cancelled":

@@ -15,6 +15,7 @@ from evalgate.digests import digest
 from evalgate.engine import ending
 from evalgate.engine.follower import LeftRoute, Route
 from evalgate.engine.judge import RunJudge
+from evalgate.engine.project_workspace import fill_workspace, restore_settings
 from evalgate.engine.recorder import Recorder
 from evalgate.engine.scaffold import Scaffolded, Scaffolds, keep_commit_time
 from evalgate.engine.scheduler import Place
@@ -122,9 +123,11 @@ class RunAttempt:
         job, services = self._job, self._services
         files = command.run_files(job, box, services.sandbox, self._session.token)
         await command.write_home(box, files, [f"inputs/{name}" for name in job.plan.input_files])
+        await fill_workspace(job, box, services)
         if not job.case.scaffold_script:
-            return await list_files(box) if job.variant.project_files else set()
+            return await list_files(box) if job.variant.project_files or job.workspace_files else set()
         self.scaffolded = await self._scaffolds.run(job, box, place, commit_time)
+        await restore_settings(job, box, services)
         before, self.scaffold = await list_files(box), self.scaffolded.as_reads(job, services)
         if any(".git" in name.split("/") for name in before):
             self.scaffold.commit_time = commit_time
@@ -142,7 +145,9 @@ class RunAttempt:
         if self.recorder:
             await self.recorder.begin(output)
         environment = command.claude_environment(box, services.provider, session.token)
-        environment |= command.proxy_environment(box, services.sandbox) | job.plan.env
+        environment |= (
+            command.proxy_environment(box, services.sandbox) | command.project_environment(job) | job.plan.env
+        )
         arguments = command.run_arguments(job, box.layout, contained=services.sandbox.contained)
         stdin = self._user_messages(output) if job.driver.converses else job.case.prompt.encode()
         claude = asyncio.create_task(box.run(arguments, env=environment, stdin=stdin, on_stdout=output.feed))
@@ -202,7 +207,8 @@ class RunAttempt:
 
     async def _plugin_faults(self, box: Box, output: LiveTrace, trace: Trace, finished: Finished) -> list[PluginFault]:
         contained = self._services.sandbox.contained
-        faults = hook_faults(output.hook_errors, finished.output, box.layout.plugins, contained=contained)
+        own = [*box.layout.plugins, *([box.layout.workspace / ".claude"] if self._job.project else [])]
+        faults = hook_faults(output.hook_errors, finished.output, own, contained=contained)
         return [*faults, *skill_faults(trace), *await server_faults(box, output.servers, trace)]
 
     async def _answer_mock(self, server: str, message: Json) -> Json | None:

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
@@ -16,6 +17,7 @@ from evalgate import __version__
 from evalgate.agent import command
 from evalgate.agent.command import init_event
 from evalgate.digests import digest
+from evalgate.engine.project_workspace import fill_workspace
 from evalgate.engine.services import Services
 from evalgate.errors import UserError
 from evalgate.formats.trace import Event
@@ -27,6 +29,7 @@ from evalgate.sandbox.box import SandboxFailed
 from evalgate.suite.model import Plugin, Problem, Suite
 from evalgate.suite.plugin_check import plugin_problems
 from evalgate.suite.problems import has_error
+from evalgate.suite.project import Project
 from evalgate.tasks import both, cancel_and_wait, in_thread, together
 from evalgate.text import one_line, quoted
 
@@ -35,6 +38,8 @@ AskForTrust = Callable[[Path], bool | None]
 Plugins = tuple[Plugin, ...]
 
 _PROBLEMS = TypeAdapter(list[Problem])
+# An organization's instructions, which Claude Code loads along with a project's and lets no setting exclude.
+_MANAGED_FOLDERS = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
 _IN_PART = "Claude Code left out a part of the plugin: "
 
 
@@ -67,6 +72,15 @@ def _is_trusted(root: Path, remembered: Path, environ: Mapping[str, str]) -> boo
     return False
 
 
+def require_no_managed_instructions(folders: Sequence[Path] = _MANAGED_FOLDERS) -> None:
+    for path in (folder / name for folder in folders for name in ("CLAUDE.md", ".claude/rules")):
+        if path.exists():
+            raise SandboxUnavailable(
+                f"Without a container, {path} would load along with the project's set-up and count towards its Δ. "
+                "Use --sandbox docker."
+            )
+
+
 class Preflight:
     """Checks each set of plugins once. What it finds is recorded, so that a reused run is reported alike."""
 
@@ -88,6 +102,8 @@ class Preflight:
 
     async def check(self, jobs: Sequence[Job], to_execute: Sequence[Job]) -> None:
         """No sandbox is started unless some job is to be executed. Raises SandboxUnavailable and UserError."""
+        if not self._services.sandbox.contained and any(job.project for job in to_execute):
+            require_no_managed_instructions()
         examples = {job.plugins: job for job in (*jobs, *to_execute) if job.plugins and job.plugins not in self._found}
         found = {plugins: self._recorded(job) for plugins, job in examples.items()}
         unknown = [plugins for plugins, problems in found.items() if problems is None]
@@ -96,7 +112,9 @@ class Preflight:
             self._prepare_and_load(to_execute, [examples[plugins] for plugins in unknown if to_execute]),
         )
         for plugins, loading in zip_longest(unknown, in_sandbox):
-            problems = found[plugins] = _combined([each for one in plugins for each in on_host[one]], loading or [])
+            problems = found[plugins] = _combined(
+                [each for one in plugins for each in on_host.get(one, ())], loading or []
+            )
             if loading is not None and not has_error(problems):
                 self._record(examples[plugins], problems)
         for plugins in found:
@@ -126,6 +144,8 @@ class Preflight:
                 files.require_no_credential(inputs)
         for plugin in {plugin for job in jobs for plugin in job.plugins}:
             files.staged(plugin)
+        for workspace_files in {each for job in jobs for each in job.workspace_files}:
+            files.copy_of(workspace_files)
 
     def _key(self, job: Job) -> str:
         files = [(str(plugin.path), self._services.files.plugin(plugin).digest) for plugin in job.plugins]
@@ -146,7 +166,9 @@ async def _load(job: Job, services: Services) -> list[Problem]:
         async with services.machine.place(), services.sandbox.open(job.replay_scope, copies) as box:
             settings = json.dumps(command.claude_settings(job, box.layout, services.sandbox))
             await command.write_home(box, {"config/settings.json": settings})
-            event = await init_event(box, [], command.claude_environment(box, services.provider, "none") | job.plan.env)
+            await fill_workspace(job, box, services)
+            environment = command.claude_environment(box, services.provider, "none") | job.plan.env
+            event = await init_event(box, command.project_arguments(job), environment)
     except SandboxFailed as error:
         raise SandboxUnavailable(f"{error} Check the sandbox, or choose another with --sandbox.") from error
     # Without the event, the runs themselves will show what is wrong.
@@ -165,7 +187,7 @@ def _problems(plugins: Sequence[Plugin], event: Event) -> list[Problem]:
     reported = [one_line(str(error.get("message")), 300) for error in event.get("plugin_errors") or ()]
     loaded = [entry for entry in event["plugins"] if entry.get("path") != "builtin"]
     fix = "Run `claude plugin validate` on the plugin."
-    if len(loaded) < len(plugins):
+    if len(loaded) < sum(not isinstance(plugin, Project) for plugin in plugins):
         names = ", ".join(plugin.name for plugin in plugins)
         why = "; ".join(reported) or "Claude Code left it out, and gave no reason"
         return [Problem("error", f"{names} does not load: {why}", fix=fix if reported else None)]
@@ -183,11 +205,12 @@ def unlisted_components(plugin: Plugin, event: Event) -> Iterator[Problem]:
             continue
         is_skill = component.kind == "skill" and component.automatic
         listing = event.get("agents" if component.kind == "agent" else "skills" if is_skill else "slash_commands")
-        names = {_letters(f"{plugin.name}:{name}") for name in component.names}
+        names = {_letters(plugin.listed_name(replace(component, names=(name,)))) for name in component.names}
         if listing is not None and names.isdisjoint(map(_letters, listing)):
             message = f"Claude Code leaves out the {component.kind} {quoted(component.name)} in the sandbox."
             fix = "Check its frontmatter, and that its file is not a link or withheld from the sandbox."
-            yield Problem("error", message, component.file, fix=fix)
+            # A project's own settings may turn a skill off.
+            yield Problem("warning" if isinstance(plugin, Project) else "error", message, component.file, fix=fix)
 
 
 def _letters(name: str) -> str:

@@ -14,6 +14,7 @@ from evalgate.graders import registry as specs
 from evalgate.secrets import Secrets
 from evalgate.suite.model import Case, Plugin, Problem, UserOption, mocked_tools, tool_prefix
 from evalgate.suite.problems import did_you_mean
+from evalgate.suite.project import project_among
 
 FILE_READERS = ("Read", "Glob", "Grep")
 FILE_WRITERS = ("Write", "Edit", "NotebookEdit")
@@ -267,7 +268,9 @@ def _undeclared_server(tool: str, case: Case) -> str | None:
 def _needs_a_new_file(grader: specs.Grader, case: Case) -> bool:
     if isinstance(grader, specs.FileExistsGrader):
         return grader.exists
-    return isinstance(grader.graded_target, specs.FileTarget) and not case.scaffold_script
+    return isinstance(grader.graded_target, specs.FileTarget) and not (
+        case.scaffold_script or project_among(case.plugins)
+    )
 
 
 def _can_write(case: Case, grants: Grants) -> bool:

@@ -21,6 +21,7 @@ from evalgate.results.document import Run
 from evalgate.sandbox.base import Sandbox
 from evalgate.suite.model import Case, MockServer, Plugin, Problem
 from evalgate.suite.problems import has_error
+from evalgate.suite.project import Project, project_among
 
 
 class RunRequest(NamedTuple):
@@ -56,6 +57,8 @@ class CasePlan:
     fingerprint: str
     # A digest of what the judge is asked, or None if it is asked nothing.
     judging: str | None
+    # The project's tracked files, if its runs start from them.
+    repository: FileSet | None = None
 
 
 @dataclass(eq=False)
@@ -82,6 +85,8 @@ class Job:
     may_record: bool
     # Recordings that were live before this time are not used.
     not_before: float = 0
+    # What its workspace starts with, each set laid over the one before.
+    workspace_files: tuple[FileSet, ...] = ()
     run: Run | None = None
     # What its driver kept of the run's first request.
     observed: dict[str, Any] | None = None
@@ -94,6 +99,10 @@ class Job:
     @property
     def plugins(self) -> tuple[Plugin, ...]:
         return self.variant.plugins
+
+    @property
+    def project(self) -> Project | None:
+        return project_among(self.plugins)
 
     @property
     def mocks(self) -> list[MockServer]:
@@ -158,6 +167,9 @@ class Planner:
             "a project file": dict(variant.project_files),
             "the way that the run is driven": repr(Driver() if driver.only_saves_turns else driver),
         }
+        project = project_among(plugins)
+        set_up = self._files.plugin(project) if project else None
+        values |= {"the project's set-up": set_up.digest} if set_up else {}
         inputs = plan.inputs | {name: digest(value)[:16] for name, value in values.items()}
         sample = self._samples.name_of(case), variant.made_from or variant.name, repeat
         replay_scope = digest(self._origin, *sample)
@@ -169,6 +181,7 @@ class Planner:
             hermetic=not outside,
             may_record=not (outside and self._settings.cache_public),
             not_before=time.time() if fresh else self._samples.retired_before(case, variant),
+            workspace_files=tuple(filter(None, (plan.repository, set_up))),
         )
 
     def _plan(self, case: Case) -> CasePlan | None:
@@ -198,11 +211,14 @@ class Planner:
                 case.has_agent_mock and self._settings.judge_model,
             ],
         }
+        project = project_among(case.plugins) if case.from_repository else None
+        repository = self._files.repository(project) if project else None
+        values |= {"a tracked file": repository.digest} if repository else {}
         own = {name: digest(value)[:16] for name, value in values.items()}
         skipped = self._settings.free_only and all(grader.calls_a_judge for grader in case.graders)
-        read_late = (single_files, *inputs.values(), *mock_files)
+        read_late = (single_files, *inputs.values(), *mock_files, *filter(None, [repository]))
         fingerprint, judging = self._fingerprint(case), self._judging(case)
-        return CasePlan(case, grants, env, scaffold, inputs, read_late, own, skipped, fingerprint, judging)
+        return CasePlan(case, grants, env, scaffold, inputs, read_late, own, skipped, fingerprint, judging, repository)
 
     def _mock_files(self, server: MockServer) -> list[FileSet]:
         return [self._files.mock_folder(path) for folder in server.folders for path in (folder, replay_folder(folder))]
@@ -236,6 +252,7 @@ def _execution(case: Case) -> list[object]:
         case.env,
         case.allowed_tools,
         case.disallowed_tools,
+        *(["repository"] if case.from_repository else []),
     ]
 
 

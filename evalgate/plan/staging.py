@@ -19,7 +19,7 @@ from evalgate.plan.reads import PluginFiles
 from evalgate.sandbox.archive import Folder, Link, shared_mode
 from evalgate.secrets import Secrets, real_credentials_in
 from evalgate.suite.model import Case, Plugin, Problem, Suite
-from evalgate.suite.project import Project
+from evalgate.suite.project import Project, project_among
 
 _MOST_WARNINGS = 30
 
@@ -125,6 +125,8 @@ class SuiteFiles:
         sources: list[Path | Plugin] = [plugin for case in cases for plugin in case.plugins]
         sources += [folder for case in cases for folder in _fixture_folders(case)]
         left_out = {path: why for source in sources for path, why in self._listing(source).left_out.items()}
+        for project in {project_among(case.plugins) for case in cases if case.from_repository}:
+            left_out |= self._repository(project)[0].left_out if project else {}
         for suite in {case.eval_dir for case in cases if case.scaffold_script}:
             left_out |= {path: why for path, why in self._scaffold_listing.left_out.items() if suite in path.parents}
         problems = [

@@ -20,6 +20,7 @@ from evalgate.suite.mock_files import MockLoader
 from evalgate.suite.model import Case, MockServer, Plugin, Rules
 from evalgate.suite.plugins import PluginLoader, load_together
 from evalgate.suite.problems import Place, Problems
+from evalgate.suite.project import starts_from_repository
 from evalgate.suite.rules import Gates, RuleLoader
 from evalgate.suite.targets import Target
 from evalgate.text import quoted
@@ -66,6 +67,7 @@ class CaseBuilder:
             return None
         two_arms = self._two_arms(definition, plugins, gates)
         _check_slash_command(definition, plugins, graders, two_arms)
+        from_repository = starts_from_repository(gates.workspace, plugins, definition.file, definition.problems)
         if definition.problems.errors:
             return None
         for declared in graders:
@@ -102,6 +104,7 @@ class CaseBuilder:
             scaffold_script=scaffold_script,
             history_file=history_file,
             add_dirs=add_dirs,
+            from_repository=from_repository,
             must_not_trigger=must_not_trigger,
         )
 

@@ -90,6 +90,7 @@ _YAML_ADVICE = (
     | dict.fromkeys(Context.model_fields, "It has no effect here. Move it under `context:`.")
 )
 _GATE_ADVICE = dict.fromkeys(["threshold", "min_delta", "ablation"], f"Gates belong in {layout.RULES_FILE}.")
+_GATE_ADVICE |= dict.fromkeys(["subject", "workspace"], f"It belongs in {layout.RULES_FILE}.")
 _PROMPT_ADVICE = {
     "prompt": "Write the prompt below the frontmatter.",
     "execution": "Its keys are at the top level of prompt.md.",

@@ -61,9 +61,7 @@ def _problems_with_plugins(grader: Grader, plugins: tuple[Plugin, ...]) -> Itera
             for key, side in zip(("before", "after"), grader.sides(), strict=True):
                 yield from _named_component_problems(key, side.tool, side.input_match, plugins, is_required=True)
         case RegexGrader(target="trace", match="contains") if matches := quick_matcher(grader.pattern, grader.flags):
-            names = (
-                f"{plugin.name}:{part.name}" for plugin in plugins for part in plugin.components if _is_listed(part)
-            )
+            names = (plugin.listed_name(part) for plugin in plugins for part in plugin.components if _is_listed(part))
             if not matches(',"",') and (name := next((name for name in names if matches(f',"{name}",')), None)):
                 why = f"the trace's first line lists {quoted(name)} whether it is used or not"
                 yield never_fails("pattern", why, "Use a `tool_used` grader, or grade the `last_message`.")

@@ -206,6 +206,8 @@ class Case:
     scaffold_script: Path | None = None
     history_file: Path | None = None
     add_dirs: tuple[Path, ...] = ()
+    # Its runs start from the tracked files of the project under test.
+    from_repository: bool = False
     # It asserts that the plugin stays out of the way, so its Δ is rightly zero.
     must_not_trigger: bool = False
 

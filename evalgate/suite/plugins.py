@@ -12,7 +12,8 @@ from evalgate.suite.components import ComponentFinder
 from evalgate.suite.files import entries_of, is_folder, read_json_object, real
 from evalgate.suite.model import Plugin, UserOption
 from evalgate.suite.problems import Place, Problems
-from evalgate.suite.project import CLAUDE_MD, has_set_up, read_project
+from evalgate.suite.project import CLAUDE_MD, has_claude_md, has_set_up, read_project
+from evalgate.suite.rules import RuleLoader
 from evalgate.suite.targets import EvalDir, Target, link_boundary
 from evalgate.text import quoted
 
@@ -28,6 +29,8 @@ class PluginLoader:
     ) -> None:
         self.target, self.problems = target, problems
         self.loaded: dict[Path, Plugin | None] = {}
+        # The loader that gives cases their gates reports the faults of the rules.
+        self._rules = RuleLoader(target, outputs, Problems())
         self._detected: dict[EvalDir, list[Path]] = {}
         json = None if outputs.json == STDOUT else outputs.json
         written = (outputs.junit, outputs.report, outputs.output_dir, outputs.history, json, target.results_dir)
@@ -56,8 +59,20 @@ class PluginLoader:
                 or [folder for folder in around if _skill_folders(folder / "skills")]
             )
             found = nearest[:1] or self._loose_skills(owner)
+            if self._tests_project(eval_dir, found):
+                found = [owner / CLAUDE_MD]
+                message = "These cases test the project's set-up; `claude plugin eval` would run them without it."
+                self.problems.note(Place(eval_dir.path), message, "Run them with evalgate.")
             self._detected[eval_dir] = found
         return self._detected[eval_dir]
+
+    def _tests_project(self, eval_dir: EvalDir, plugins: Sequence[Path]) -> bool:
+        if subject := self._rules.subject_of(eval_dir):
+            return subject == "project"
+        owner = eval_dir.owner
+        # The skills in .claude/ are the project's own, wherever their links lead.
+        own = set(map(real, _skill_folders(owner / ".claude" / "skills")))
+        return own.issuperset(plugins) and has_claude_md(owner) and not (owner / layout.MARKETPLACE).exists()
 
     def _read_project(self, folder: Path) -> Plugin:
         if not has_set_up(folder):

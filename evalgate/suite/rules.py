@@ -31,6 +31,9 @@ class Gates(BudgetGates):
     ablation: Literal["none", "with-without"] | None = Field(default=None, description="none skips the baseline.")
     must_not_trigger: bool | None = Field(default=None, description="Hold the case only to doing no harm.")
     allow_hook_failures: bool = Field(default=False, description="Let the case pass although a hook cannot start.")
+    workspace: Literal["empty", "repository"] = Field(
+        default="empty", description="With a project under test, repository starts runs from its tracked files."
+    )
 
 
 class Rule(Gates):
@@ -66,6 +69,10 @@ class RulesFile(Gates):
     # This docstring is the published schema's description.
     model_config = ConfigDict(title=layout.RULES_FILE, json_schema_extra=None)
 
+    subject: Literal["plugin", "project"] | None = Field(
+        default=None,
+        description="project tests CLAUDE.md and .claude/. It is the default where there is a CLAUDE.md and no plugin.",
+    )
     rules: list[Rule] = Field(default=[], description="Applied in order. A later rule wins, key by key.")
     routing: RoutingGates = Field(default=RoutingGates(), description="Gates for the queries of routing.yaml.")
     coverage: Literal["changed", "all"] | None = Field(
@@ -78,6 +85,7 @@ _ADVICE = {
     for name in OPTIONS.keys() - Rule.model_fields.keys() - RulesFile.model_fields.keys()
     for spelling in (name, dashed(name))
 } | dict.fromkeys(["case", "tag"], "Put it in an item of the list `rules:`.")
+_ADVICE["subject"] = "It holds for the whole suite. Move it to the top level."
 _ADVICE["model"] = "A suite cannot set this. Pass --model instead, or put it in an item of `rules:`."
 
 
@@ -115,6 +123,12 @@ class RuleLoader:
             # A rule may turn the baseline off, but not back on: that would spend more than the operator asked for.
             chosen["ablation"] = "none"
         return Gates.model_validate(chosen)
+
+    def subject_of(self, eval_dir: EvalDir) -> str | None:
+        """None if the rules do not say, or are faulty."""
+        if (key := None if self.settings.rules else eval_dir) not in self._loaded:
+            self._loaded[key] = self._load(eval_dir)
+        return loaded.spec.subject if (loaded := self._loaded[key]) else None
 
     def coverage_gate(self) -> Literal["changed", "all"] | None:
         """The strictest among the rules that have been read."""
