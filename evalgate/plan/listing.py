@@ -3,7 +3,7 @@
 import os
 import posixpath
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -68,7 +68,8 @@ def plugin_files(plugin: Plugin, credentials: Secrets, *, installed: bool = Fals
 def fixture_rules(suite: Suite, credentials: Secrets) -> Exclusions:
     """For copies of any of a suite's folders."""
     # A scaffold that copies the repository must not bring a project's set-up into the baseline.
-    set_ups = (each.path / name for each in suite.plugins if isinstance(each, Project) for name in each.own)
+    projects = (each for each in suite.plugins if isinstance(each, Project))
+    set_ups = (path for one in projects for name in one.own for path in _apart_from(one.eval_dirs, one.path / name))
     return Exclusions(
         link_boundary(suite.root, suite.root),
         suites={case.eval_dir for case in suite.cases} | {path for each in suite.plugins for path in each.eval_dirs},
@@ -77,6 +78,14 @@ def fixture_rules(suite: Suite, credentials: Secrets) -> Exclusions:
         credentials=credentials,
         installed=suite.installed,
     )
+
+
+def _apart_from(suites: Sequence[Path], path: Path) -> Iterator[Path]:
+    """The path or, if a suite lies in it, the rest of what it holds."""
+    if not any(suite.is_relative_to(path) for suite in suites):
+        yield path
+    elif path not in suites:
+        yield from (part for name in entries_of(path) for part in _apart_from(suites, path / name))
 
 
 def fixture_files(folder: Path, rules: Exclusions) -> Listing:

@@ -72,11 +72,12 @@ class PluginLoader:
         owner = eval_dir.owner
         # The skills in .claude/ are the project's own, wherever their links lead.
         own = set(map(real, _skill_folders(owner / ".claude" / "skills")))
-        return own.issuperset(plugins) and has_claude_md(owner) and not (owner / layout.MARKETPLACE).exists()
+        is_project = has_claude_md(owner) and owner.name != ".claude" and not (owner / layout.MARKETPLACE).exists()
+        return is_project and own.issuperset(plugins)
 
     def _read_project(self, folder: Path) -> Plugin:
-        if not has_set_up(folder):
-            message = f"`subject: project` has nothing to test: {folder} holds no CLAUDE.md, AGENTS.md or .claude/."
+        if folder.name == ".claude" or not has_set_up(folder):
+            message = f"`subject: project` has nothing to test: {folder} is not a project with a CLAUDE.md or .claude/."
             fix = "Give the project's folder as the target. If the suite is not its evals/, name it with --eval-dir."
             self.problems.error(Place(), message, fix)
         suites = [path for path in self._suites if folder in path.parents]

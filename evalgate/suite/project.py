@@ -192,7 +192,16 @@ class _SetUpFinder:
             seen |= files
 
     def _imported_by(self, file: Path) -> Iterator[Path]:
-        for written, line in _imports_in(file):
+        try:
+            content = file.read_bytes()
+        except OSError:
+            return
+        if content.startswith((b"\xff\xfe", b"\xfe\xff")):
+            self._problems.error(
+                Place(file, 1), "Claude Code cannot read this file: it is UTF-16.", "Save it as UTF-8."
+            )
+            return
+        for written, line in _imports_in(content.decode("utf-8-sig", errors="replace")):
             path = Path(os.path.normpath(file.parent / written))
             is_file, target = os.path.isfile(path), real(path)  # noqa: PTH113, never raises
             is_inside = path.is_relative_to(self._folder) and target.is_relative_to(self._folder)
@@ -224,19 +233,17 @@ def _walk(folder: Path, prefix: str = "") -> Iterator[str]:
             yield from _walk(folder / name, f"{prefix}{name}/")
 
 
-def _imports_in(file: Path) -> Iterator[tuple[str, int]]:
+def _imports_in(text: str) -> Iterator[tuple[str, int]]:
     """Each path with the first line of its paragraph. Code and comments import nothing."""
     # Suites without a project should not wait for this import.
     from markdown_it import MarkdownIt
 
-    try:
-        text = file.read_text(encoding="utf-8-sig", errors="replace").replace("\0", "")
-    except OSError:
-        return
     for block in MarkdownIt().parse(text) if "@" in text else ():
-        for token in block.children or ():
-            for written in _IMPORT.findall(token.content) if token.type == "text" else ():
-                yield written.replace("\\ ", " ").rstrip(".,;:!?)"), block.map[0] + 1 if block.map else 1
+        texts = [token.content for token in block.children or () if token.type == "text"]
+        if block.type == "html_block" and block.content.lstrip().startswith("<!--"):
+            texts = re.split("<!--.*?(?:-->|$)", block.content, flags=re.DOTALL)
+        for written in _IMPORT.findall(" ".join(texts)):
+            yield written.replace("\\ ", " ").rstrip(".,;:!?)"), block.map[0] + 1 if block.map else 1
 
 
 def unloaded_set_up_notes(suite: Suite) -> Iterator[Problem]:
@@ -252,7 +259,9 @@ def unloaded_set_up_notes(suite: Suite) -> Iterator[Problem]:
             message = f"Runs do not load {quoted_list(found)}: a project's own files load only when it is under test."
             fix = f"To test them, give a suite beside them `subject: project` in its {layout.RULES_FILE}."
             yield Problem("note", message, owner / found[0], fix=fix)
-    for script in dict.fromkeys(case.scaffold_script for case in cases if case.scaffold_script):
+    scripts = {case.scaffold_script: project_among(case.plugins) for case in suite.cases if case.scaffold_script}
+    for script, project in scripts.items():
         if named := re.search(r"CLAUDE\.md|AGENTS\.md|\.claude/", script.read_text(errors="replace")):
-            message = f"If this script writes {quoted(named[0])}, Claude Code does not load it in a run."
+            where = "the baseline" if project else "a run"
+            message = f"If this script writes {quoted(named[0])}, Claude Code does not load it in {where}."
             yield Problem("note", message, script, fix="Put such instructions in the case's `append_system_prompt`.")
