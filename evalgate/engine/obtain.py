@@ -11,6 +11,7 @@ from evalgate.engine.command_grader import runs_a_command
 from evalgate.engine.ending import with_retries
 from evalgate.engine.follower import LeftRoute, Route
 from evalgate.engine.judge import RunJudge
+from evalgate.engine.project_workspace import may_read_outside
 from evalgate.engine.scaffold import CommitTime, NeedsAllFiles, Scaffolds, commit_time
 from evalgate.engine.services import Services
 from evalgate.errors import UserError
@@ -213,6 +214,10 @@ class Obtainer:
         """Without a container, the shell can read most of the machine."""
         if self._services.sandbox.contained or "Bash" not in self._job.plan.grants.tools:
             return False
+        if any(call.name == "Bash" for call in trace.tool_calls) and any(
+            map(may_read_outside, self._job.workspace_files)
+        ):
+            return True
         inputs = (call.input.values() for call in trace.tool_calls if isinstance(call.input, dict))
         return names_a_path_outside(" ".join([*scripts, *(str(value) for values in inputs for value in values)]))
 

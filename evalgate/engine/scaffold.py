@@ -21,6 +21,7 @@ from typing import IO, NamedTuple
 from evalgate.agent.command import proxy_environment, run_files, shell_environment, write_home
 from evalgate.digests import digest
 from evalgate.engine.ending import with_retries
+from evalgate.engine.project_workspace import fill_workspace
 from evalgate.engine.scheduler import Place
 from evalgate.engine.services import Services
 from evalgate.engine.stopwatch import run_timed
@@ -135,6 +136,7 @@ class Scaffolds:
                 services.sandbox.open(job.replay_scope, list(map(services.files.staged, job.plugins))) as box,
             ):
                 await write_home(box, run_files(job, box, services.sandbox, "none"))
+                await fill_workspace(job, box, services)
                 seconds, files = commit_time or services.started_at, await self._packed()
                 scaffolded = await self._run_script(job, box, place, seconds, files, observe=True)
                 return replace(scaffolded.as_reads(job, services), commit_time=commit_time)

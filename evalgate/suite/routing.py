@@ -22,6 +22,7 @@ from evalgate.suite.files import confine, is_folder, locate, read_text, readable
 from evalgate.suite.model import Case, Component, Plugin, Query, RoutedSkill, Rules, listed_names
 from evalgate.suite.plugins import load_together
 from evalgate.suite.problems import Place, Problems, did_you_mean, quoted_list
+from evalgate.suite.project import starts_from_repository
 from evalgate.suite.targets import Target, link_boundary
 from evalgate.text import listed, quoted
 
@@ -177,6 +178,7 @@ class _Reader:
             timeout_seconds=spec.timeout_seconds,
             allowed_tools=tuple(dict.fromkeys([*_ALWAYS_ALLOWED, *spec.allowed_tools])),
             scaffold_script=script,
+            from_repository=starts_from_repository(gates.workspace, plugins, file, self.problems),
         )
         self.queries = [self._query(shared, *item) for item in self._expectations(len(spec.queries)).items()]
 
