@@ -17,7 +17,7 @@ from evalgate.errors import UserError
 from evalgate.suite import layout
 from evalgate.suite.model import Plugin, Problem, Suite
 from evalgate.suite.problems import has_error, in_order
-from evalgate.suite.project import Project, unloaded_set_up_notes
+from evalgate.suite.project import Project, set_up_notes
 from evalgate.text import one_line, quoted
 
 _TIMEOUT_SECONDS = 60
@@ -35,7 +35,7 @@ def check_plugins(suite: Suite, claude: Path) -> Suite:
         suite,
         cases=tuple(case for case in suite.cases if broken.isdisjoint(case.plugins)),
         queries=tuple(query for query in suite.queries if broken.isdisjoint(query.case.plugins)),
-        problems=in_order([*suite.problems, *complaints, *unloaded_set_up_notes(suite)]),
+        problems=in_order([*suite.problems, *complaints, *set_up_notes(suite)]),
     )
 
 

@@ -59,11 +59,7 @@ class PluginLoader:
                 or [folder for folder in around if _skill_folders(folder / "skills")]
             )
             found = nearest[:1] or self._loose_skills(owner)
-            if self._tests_project(eval_dir, found):
-                found = [owner / CLAUDE_MD]
-                message = "These cases test the project's set-up; `claude plugin eval` would run them without it."
-                self.problems.note(Place(eval_dir.path), message, "Run them with evalgate.")
-            self._detected[eval_dir] = found
+            self._detected[eval_dir] = [owner / CLAUDE_MD] if self._tests_project(eval_dir, found) else found
         return self._detected[eval_dir]
 
     def _tests_project(self, eval_dir: EvalDir, plugins: Sequence[Path]) -> bool:

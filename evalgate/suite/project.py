@@ -246,8 +246,11 @@ def _imports_in(text: str) -> Iterator[tuple[str, int]]:
             yield written.replace("\\ ", " ").rstrip(".,;:!?)"), block.map[0] + 1 if block.map else 1
 
 
-def unloaded_set_up_notes(suite: Suite) -> Iterator[Problem]:
-    """For the cases that have such files around them, and do not test them."""
+def set_up_notes(suite: Suite) -> Iterator[Problem]:
+    """What `validate` says of project files that will not load, here or under `claude plugin eval`."""
+    for folder in dict.fromkeys(case.eval_dir for case in suite.cases if project_among(case.plugins)):
+        message = "These cases test the project's set-up; `claude plugin eval` would run them without it."
+        yield Problem("note", message, folder, fix="Run them with evalgate.")
     cases = [case for case in suite.cases if not project_among(case.plugins)]
     owners = {plugin.path for case in cases for plugin in case.plugins} | ({suite.root} if cases else set())
     loaded = [plugin.path for plugin in suite.plugins]

@@ -155,4 +155,5 @@ def test_routing_and_another_version(project, api):
     assert result.code == 0, result
     asked = [said(request) for request in api.requests if "Do one" in request.text]
     assert {("NEWER" in text, "SET-UP-import" in text) for text in asked} == {(False, True), (True, False)}
+    assert "warning" not in result.stderr
     assert [skill["name"] for skill in result.document["routing"]["skills"]] == ["tidy", "ship", "checker"]

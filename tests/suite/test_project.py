@@ -15,7 +15,7 @@ from evalgate.plan.variants import Comparison
 from evalgate.sandbox.archive import Folder
 from evalgate.secrets import Secrets
 from evalgate.suite.loader import load_suite
-from evalgate.suite.project import Project, unloaded_set_up_notes
+from evalgate.suite.project import Project, set_up_notes
 from tests.support import case, skill, write_files
 
 HOOKS = {"Stop": [{"hooks": [{"type": "command", "command": '"$CLAUDE_PROJECT_DIR"/scripts/lint.sh --fix'}]}]}
@@ -76,9 +76,9 @@ def repository(tmp_path):
 def test_what_is_under_test(repository, files, is_project):
     repository.load(files)
     assert isinstance(repository.project, Project) == is_project
-    assert ("`claude plugin eval` would run them without it" in repository.messages) == is_project
-    left_out = not is_project and files != PROJECT_SKILL
-    assert bool(list(unloaded_set_up_notes(repository.suite))) == left_out
+    notes = " ".join(note.message for note in set_up_notes(repository.suite))
+    assert ("`claude plugin eval` would run them without it" in notes) == is_project
+    assert ("Runs do not load" in notes) == (not is_project and files != PROJECT_SKILL)
 
 
 @pytest.mark.parametrize(
