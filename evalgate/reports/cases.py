@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from evalgate.errors import PartialReason
 from evalgate.reports import figures
 from evalgate.results.document import Arm, CaseResult, GraderResult, Run
-from evalgate.results.scores import case_runs, is_slash_command
+from evalgate.results.scores import case_runs, is_slash_command, mean, reaches
 from evalgate.text import FAULT_WORDS, count
 
 PARTIAL_REASONS: dict[PartialReason, str] = {
@@ -55,11 +55,41 @@ class FailedGrader:
 
 
 def worst_first(cases: list[CaseResult]) -> list[CaseResult]:
-    def rank(case: CaseResult) -> tuple[int, bool, float, float]:
+    """Among incomplete cases, those with a failure so far come first, and those that never ran last."""
+
+    def rank(case: CaseResult) -> tuple[int, bool, bool, float, float]:
         means = case.aggregates
-        return _URGENCY[case.verdict.status], not passed_with_warnings(case), means.score or 0, means.delta or 0
+        troubled = passed_with_warnings(case) or bool(what_failed(case))
+        return _URGENCY[case.verdict.status], not troubled, never_ran(case), means.score or 0, means.delta or 0
 
     return sorted(cases, key=rank)
+
+
+def never_ran(case: CaseResult) -> bool:
+    return all(run.status == "unscored" for run in case.arms.with_)
+
+
+def what_failed(case: CaseResult) -> str:
+    """The failed gates with the earlier score, or else how an incomplete case stands. Empty if nothing failed."""
+    if failures := case.verdict.failures:
+        gates = {failure.gate for failure in failures}
+        earlier = [_earlier_score(case)] if gates & {"threshold", "min_delta"} and "regression" not in gates else []
+        return " ".join(filter(None, [*(failure.summary for failure in failures), *earlier]))
+    scores = [run.score or 0 for run in arm_runs(case, "with") if run.status == "graded"]
+    if case.verdict.status != "incomplete" or not scores or reaches(mean(scores), case.threshold):
+        return ""
+    # A count and not a mean, which would pass for the case's score.
+    short = sum(not reaches(score, case.threshold) for score in scores)
+    so_far = f"{short} of {count(len(scores), 'finished run')} scored below {case.threshold:g}, the threshold."
+    return f"{so_far} {_earlier_score(case)}".strip()
+
+
+def _earlier_score(case: CaseResult) -> str:
+    if case.base and case.base.scores:
+        return f"The base scored {figures.score(mean(case.base.scores))}."
+    if case.history and (scores := case.history.scores):
+        return f"It scored {figures.score(mean(scores))} over its last {count(len(scores), 'run')} in the history."
+    return ""
 
 
 def needs_attention(case: CaseResult) -> bool:
@@ -109,7 +139,10 @@ def change_from_base(case: CaseResult) -> tuple[str, str]:
 
 
 def flags(case: CaseResult) -> list[str]:
-    """A few words for each thing that the score alone would hide."""
+    """A few words for each thing that the score alone would hide.
+
+    A count is of all runs with the plugin, those that confirm too, unless it says otherwise.
+    """
     if case.verdict.status == "skipped":
         return ["skipped"]
     graded = [run for run in case.arms.with_ if run.status == "graded"]
@@ -126,12 +159,13 @@ def flags(case: CaseResult) -> list[str]:
 
 def _missing(case: CaseResult) -> Iterator[str]:
     runs = case_runs(case)
+    both = " (both arms)" if case.arms.without else ""
     unscored = [run for run in runs if run.status == "unscored"]
     if unscored:
         unrecorded = all(run.unscored_reason == "not_recorded" for run in unscored)
-        yield f"{len(unscored)}/{len(runs)} runs {'not evaluated' if unrecorded else 'unscored'}"
+        yield f"{len(unscored)}/{len(runs)} runs {'not evaluated' if unrecorded else 'unscored'}{both}"
     if unstarted := sum(run.status == "failed_to_start" for run in runs):
-        yield f"{unstarted}/{len(runs)} runs failed to start"
+        yield f"{unstarted}/{len(runs)} runs failed to start{both}"
 
 
 def _faults(case: CaseResult) -> Iterator[str]:
@@ -146,23 +180,29 @@ def _instability(case: CaseResult, graded: list[Run]) -> Iterator[str]:
     if flaky := case.verdict.flaky:
         yield f"flaky: {figures.percent(flaky.rate)} of {flaky.runs} runs"
     elif case.aggregates.score is not None and 0 < passed < len(graded):
-        yield f"unstable: {passed}/{len(graded)} passed"
+        yield f"unstable: {passed}/{len(graded)}{_planned(case)} passed"
 
 
 def _firing(case: CaseResult, graded: list[Run]) -> Iterator[str]:
     fired = sum(bool(run.skills_fired) for run in graded)
     expected = 0 if case.must_not_trigger else len(graded)
     if case.aggregates.firing_rate is not None and fired != expected and not is_slash_command(case):
-        yield f"fired {fired}/{len(graded)}" + (" but must not" if case.must_not_trigger else "")
+        yield f"fired {fired}/{len(graded)}{_planned(case)}" + (" but must not" if case.must_not_trigger else "")
+
+
+def _planned(case: CaseResult) -> str:
+    """Follows a count that, like the score, leaves out confirmation runs."""
+    return " planned runs" if case.confirmation_runs and case.confirmation_runs.with_ else ""
 
 
 def _run_problems(case: CaseResult) -> Iterator[str]:
     # The baseline's timeouts and aborts are named too, since they raise Δ.
-    for suffix, runs in (("", case.arms.with_), (f" without the {case.under_test}", case.arms.without or [])):
+    ours = arm_runs(case, "with")
+    for suffix, runs in (("", ours), (f" without the {case.under_test}", arm_runs(case, "without"))):
         endings = Counter(ending(run) for run in runs if run.status == "graded")
         yield from (f"{words} {times}/{len(runs)}{suffix}" for words, times in endings.items() if words)
-    if failed := sum(run.failed_tool_calls for run in case.arms.with_):
-        yield count(failed, "failed tool call")
+    if failed := [run.failed_tool_calls for run in ours if run.failed_tool_calls]:
+        yield f"{count(sum(failed), 'failed tool call')} in {len(failed)}/{len(ours)} runs"
     if hosts := {host for run in case_runs(case) for host in run.refused_hosts}:
         yield count(len(hosts), "refused host")
 
@@ -221,13 +261,20 @@ def run_trouble(run: Run) -> str:
 
 
 def troubles(case: CaseResult) -> list[str]:
-    """Such as "2 runs: timed out after 300s", the commonest first."""
-    runs = case_runs(case)
-    found = Counter(filter(None, map(run_trouble, runs)))
-    lines = [f"{count(times, 'run')}: {trouble}" for trouble, times in found.most_common()]
-    if hosts := sorted({host for run in runs for host in run.refused_hosts}):
+    """Such as "2 runs with the plugin and 1 without: timed out after 300s", the commonest first."""
+    ours, theirs = (Counter(filter(None, map(run_trouble, arm_runs(case, arm)))) for arm in ("with", "without"))
+    lines = [f"{_runs_by_arm(case, ours[text], theirs[text])}: {text}" for text, _ in (ours + theirs).most_common()]
+    if hosts := sorted({host for run in case_runs(case) for host in run.refused_hosts}):
         lines.append(f"Refused hosts: {', '.join(hosts)}.")
     return lines
+
+
+def _runs_by_arm(case: CaseResult, ours: int, theirs: int) -> str:
+    if not case.arms.without:
+        return count(ours, "run")
+    if not ours:
+        return f"{count(theirs, 'run')} without the {case.under_test}"
+    return f"{count(ours, 'run')} with the {case.under_test}" + (f" and {theirs} without" if theirs else "")
 
 
 def main_reason(case: CaseResult) -> str:

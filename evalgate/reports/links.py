@@ -1,7 +1,9 @@
-"""Where a report sends its reader: to a suite's file, to the workflow run or to its artifact."""
+"""Where a report sends its reader: to a suite's file, to a trace, to the workflow run or to its artifact."""
 
+import os
 import posixpath
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import quote
 
 from evalgate.results.document import SuiteInfo
@@ -11,12 +13,21 @@ _LONGEST_PATH = 400
 
 @dataclass(frozen=True)
 class Links:
-    """The addresses that a report can link to. Outside GitHub there are none."""
+    """The addresses that a report can link to. Outside GitHub there is only the results folder."""
 
     artifact_url: str | None = None
     run_url: str | None = None
     # The repository's top at the evaluated commit, such as https://github.com/OWNER/REPO/blob/SHA.
     blob_url: str | None = None
+    # The way from the report's own folder to the one that holds traces/.
+    results_folder: str | None = None
+
+    def to_result(self, path: str) -> str | None:
+        """The relative address of a trace or a diff, given as a run names it."""
+        path = posixpath.normpath(path)
+        if self.results_folder is None or not path.startswith("traces/"):
+            return None
+        return quote(posixpath.normpath(posixpath.join(self.results_folder, path)), errors="replace")
 
     def to_file(self, path: str | None, line: int | None = None) -> str | None:
         """The page of a file, given as `repository_path` gives it."""
@@ -25,6 +36,13 @@ class Links:
         # Markdown files have line anchors only in their plain view.
         anchor = f"?plain=1#L{line}" if line and line > 1 else ""
         return f"{self.blob_url.rstrip('/')}/{quote(path, errors='replace')}{anchor}"
+
+
+def links_to_results(report: Path, folder: Path | None) -> Links:
+    """For a report that is written to this file, of a result whose traces may be in that folder."""
+    if folder is None or not (folder / "traces").is_dir():
+        return Links()
+    return Links(results_folder=Path(os.path.relpath(folder.resolve(), report.resolve().parent)).as_posix())
 
 
 def repository_path(suite: SuiteInfo, file: str | None) -> str | None:

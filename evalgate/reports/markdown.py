@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Template
 
 from evalgate.reports import gfm, models, overview
-from evalgate.reports.cases import flags, is_as_in_base, needs_attention, passed_with_warnings, worst_first
+from evalgate.reports.cases import flags, is_as_in_base, needs_attention, never_ran, passed_with_warnings, worst_first
 from evalgate.reports.links import Links
 from evalgate.reports.plugin_faults import summarize_faults
 from evalgate.reports.routing import RoutingReport, routing_reports
@@ -81,10 +81,11 @@ def _render(document: ResultDocument, links: Links, budget: SizeBudget, *, with_
     errors = overview.problems(document, "error")
     faults, warnings = summarize_faults(document), overview.problems(document, "warning")
 
-    head, foot = macros.head(), macros.foot()
-    budget.left -= SPARE + _CONNECTING_TEXT + budget.measure(head + foot)
+    title, head, foot = macros.title(), macros.head(), macros.foot()
+    budget.left -= SPARE + _CONNECTING_TEXT + budget.measure(title + head + foot)
     # In order of need. A share keeps one long list from crowding out the next.
     gates = budget.fill(map(macros.suite_gate, overview.suite_gates(document)), 0.1)
+    failed_lines = budget.fill([macros.failed_cases()])
     error_lines = budget.fill(map(macros.problem, errors), 0.25 if urgent else 0.8)
     fault_lines = budget.fill(map(macros.fault, faults), 0.4)
     warning_lines = budget.fill(map(macros.problem, warnings[:_MOST_OPEN_WARNINGS]), 0.2)
@@ -105,8 +106,9 @@ def _render(document: ResultDocument, links: Links, budget: SizeBudget, *, with_
     # The table by model has every case already.
     opened = 0 if by_model or len(urgent) + changed > _MOST_OPEN_ROWS else changed
     sections = [
+        title,
+        "".join(gates + failed_lines),
         head,
-        "".join(gates),
         macros.listing("Load errors", error_lines, len(errors)),
         macros.listing("Hooks and servers that did not work", fault_lines, len(faults)),
         macros.model_table(model_rows, len(by_model)),
@@ -136,8 +138,4 @@ def _routing(document: ResultDocument, links: Links, report: RoutingReport, budg
 
 def _worth_explaining(urgent: list[CaseResult]) -> list[CaseResult]:
     """The cases that did not pass, but for those in which nothing ran: the notice at the top explains them all."""
-    return [
-        case
-        for case in urgent
-        if needs_attention(case) and (case.verdict.failures or any(run.status != "unscored" for run in case.arms.with_))
-    ]
+    return [case for case in urgent if needs_attention(case) and (case.verdict.failures or not never_ran(case))]

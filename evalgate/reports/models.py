@@ -24,6 +24,8 @@ class Cell(NamedTuple):
     # Such as "0.67, Δ +0.33".
     scores: str
     cost: str
+    # Absent for the suite.
+    case: CaseResult | None = None
 
 
 def as_one_suite(document: ResultDocument) -> ResultDocument:
@@ -79,7 +81,7 @@ def suite_row(document: ResultDocument) -> list[Cell | None]:
 def _cell(case: CaseResult | None) -> Cell | None:
     if case is None:
         return None
-    return Cell(case.verdict.status, _scores(case.aggregates.score, case.aggregates.delta), _cost(case))
+    return Cell(case.verdict.status, _scores(case.aggregates.score, case.aggregates.delta), _cost(case), case)
 
 
 def _cost(*cases: CaseResult) -> str:

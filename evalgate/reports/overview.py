@@ -6,9 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from evalgate.reports import comparison, figures, models
-from evalgate.reports.cases import CHANGES, PARTIAL_REASONS
+from evalgate.reports.cases import CHANGES, PARTIAL_REASONS, what_failed, worst_first
 from evalgate.reports.routing import routing_reports
-from evalgate.results.document import GateFailure, Loosening, ProblemInfo, ResultDocument, Run, SuiteAggregates
+from evalgate.results.document import (
+    CaseResult,
+    GateFailure,
+    Loosening,
+    ProblemInfo,
+    ResultDocument,
+    Run,
+    SuiteAggregates,
+)
 from evalgate.results.exit_code import is_shard, load_errors
 from evalgate.results.scores import all_runs, failed_to_start, has_unchecked_min_delta, past_scores, unused_changes
 from evalgate.text import count, listed, named_parts, one_line
@@ -49,6 +57,11 @@ def problems(document: ResultDocument, severity: str) -> list[ProblemInfo]:
 def suite_gates(document: ResultDocument) -> list[GateFailure]:
     """The suite's own failed gates, but for the one that only repeats the load errors."""
     return [failure for failure in document.verdict.failures if failure.gate != "load_error"]
+
+
+def failed_cases(document: ResultDocument) -> list[tuple[CaseResult, str]]:
+    """What a report leads with: each case that failed, or is failing so far, and how. The worst comes first."""
+    return [(case, what) for case in worst_first(document.cases) if (what := what_failed(case))]
 
 
 def verdict_word(document: ResultDocument) -> str:
@@ -108,24 +121,29 @@ def _unstarted_cases(document: ResultDocument) -> int:
 
 
 def key_figures(document: ResultDocument) -> list[Figure]:
-    """What a reviewer reads first. Only the money is sure to be there."""
+    """Only the money is sure to be there. The mean Δ leads only a pass: a good one would belie a failure."""
     overall = means(document)
-    found = []
+    gain, found = [], []
     if overall.mean_delta is not None:
         paired = sum(case.aggregates.delta is not None for case in document.cases)
         share = f"over {paired:,} of {len(document.cases):,} cases" if paired < len(document.cases) else ""
         remarks = (figures.clarity(overall.delta_clear), _interval(overall), share)
-        found.append(Figure("Mean Δ", figures.signed(overall.mean_delta), "; ".join(filter(None, remarks))))
+        gain.append(Figure("Mean Δ", figures.signed(overall.mean_delta), "; ".join(filter(None, remarks))))
     if overall.overall_score is not None:
         found.append(Figure("Score", figures.score(overall.overall_score)))
     base = document.base
     compares = base and base.status != "not_comparable" and not (document.partial or models.by_model(document))
     if base and compares and base.change is not None:
         found.append(Figure("From base", figures.signed(base.change), CHANGES[base.status]))
-    live_cost = document.aggregates.live_cost_usd
+    return [*(gain + found if document.verdict.status == "passed" else found + gain), _spent(document)]
+
+
+def _spent(document: ResultDocument) -> Figure:
+    live_cost, cap = document.aggregates.live_cost_usd, document.suite.max_cost_usd
     saved = live_cost > document.cost_usd and figures.money(live_cost) != figures.money(document.cost_usd)
-    remark = f"{figures.money(live_cost)} when live" if saved else ""
-    return [*found, Figure("Spent", figures.money(document.cost_usd), remark)]
+    remarks = [f"of a {figures.money(cap)} cap"] if document.partial and cap is not None else []
+    remarks += [f"{figures.money(live_cost)} when live"] if saved else []
+    return Figure("Spent", figures.money(document.cost_usd), "; ".join(remarks))
 
 
 def _interval(overall: SuiteAggregates) -> str:

@@ -45,7 +45,7 @@ class RoutingReport:
         # With one plugin, its name would only repeat. But a built-in skill may have the name of one of its own.
         names = {name for query in routing.queries for run in query.runs for name in run.skills_chosen or ()}
         short = {skill.name: skill.name.partition(":")[2] for skill in routing.skills if len(prefixes) == 1}
-        self._short = {name: bare for name, bare in short.items() if bare not in names}
+        self._short = {name: bare for name, bare in short.items() if bare and bare not in names}
 
     @property
     def tally(self) -> str:

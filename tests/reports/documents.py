@@ -6,6 +6,7 @@ from evalgate.results.document import (
     Arms,
     CaseResult,
     CreatedFile,
+    FileChange,
     GraderDefinition,
     GraderResult,
     Loosening,
@@ -26,12 +27,13 @@ _samples = count()
 
 
 def run(passed, reason=REASON, **fields):
+    vote, reason = ("PASS", "It covers every change.") if passed else ("FAIL", reason)
     judged = GraderResult(
         name="quality",
         passed=bool(passed),
-        explanation="2 of 2 votes agree",
+        explanation=f"judge votes: {vote} {vote}. {reason}",
         judge_votes=[bool(passed)] * 2,
-        judge_reasons=["It covers every change." if passed else reason] * 2,
+        judge_reasons=[reason] * 2,
         evidence="## 2.0.0\n- Added exports",
     )
     usual = {
@@ -126,6 +128,7 @@ def with_every_string(text):
     made = varied()
     aborted = run(0, aborted={"server": "", "tool": "", "reason": ""}, refused_hosts=[""], graders=[])
     aborted.plugin_faults = [fault(), fault("server_not_started")]
+    aborted.changes = [FileChange(path="", kind="edited", diff="", is_cut=True)]
     made.cases[1].arms.with_[1:] = [aborted, unscored(error="")]
     made.problems.append(ProblemInfo(severity="error", message="", file="", line=3, fix=""))
     made.verdict.failures = made.cases[1].verdict.failures

@@ -1,10 +1,12 @@
 """What no report may leave out, and what none may claim."""
 
+import re
+
 import pytest
 
 from evalgate.errors import UserError
 from evalgate.reports.registry import FORMATS, render
-from evalgate.results.document import ProblemInfo, ResultDocument
+from evalgate.results.document import Arms, CaseHistory, ProblemInfo, ResultDocument
 from tests.reports.documents import REASON, case, document, run, runs, unscored, varied
 from tests.reports.github_html import readable
 
@@ -124,3 +126,47 @@ def test_one_line_says_why_runs_were_paid_for(read):
     causes = ["the prompt changed", "read *a*.md at turn 2", "read *a*.md at turn 3", None]
     assert "Paid because: read *a*.md (2 runs); the prompt changed (1 run)." in report(*causes)
     assert "Paid because" not in report("nothing was recorded", None) + report(*causes, cache="refresh")
+
+
+def test_counts_in_a_case_agree_or_say_which_runs_they_cover(read):
+    def silent(number):
+        return runs([0] * number, skills_fired=[], tool_calls=5, failed_tool_calls=2, limit_hit="max_turns")
+
+    text = read(document(case("a", silent(3), confirmation_runs=Arms(with_=silent(6)))))
+    for words in ("18 failed tool calls in 9/9 runs", "hit the turn limit 9/9", "fired 0/3 planned runs"):
+        assert words in text
+    assert "3/6 runs unscored (both arms)" in read(document(case("a", without=[unscored()] * 3)))
+
+
+@pytest.mark.parametrize("format", ["comment", "html"])
+@pytest.mark.parametrize(
+    ("made", "earlier"),
+    [
+        (lambda: document(case("a", (0, 0, 0)), against=document(case("a"))), "The base scored 1.00."),
+        (
+            lambda: document(case("a", (0, 0, 0), history=CaseHistory(scores=[1, 1, 1, 0]))),
+            "It scored 0.75 over its last 4 runs in the history.",
+        ),
+    ],
+)
+def test_a_failure_leads_with_its_threshold_and_the_earlier_score(format, made, earlier):
+    lead = readable(made(), format).partition("Mean Δ")[0]
+    assert f"Score 0.00 is below 0.8, the threshold. {earlier}" in lead
+
+
+@pytest.mark.parametrize("format", ["table", "comment", "html"])
+def test_the_mean_delta_leads_the_figures_only_of_a_pass(format):
+    for outcomes, first in (((1, 1, 1), "Mean Δ"), ((0, 0, 0), "Score")):
+        text = readable(document(case("a", outcomes)), format)
+        assert re.search(r"(Mean Δ|Score) ?\+?\d\.\d\d(?! is)", text)[1] == first
+
+
+@pytest.mark.parametrize("format", ["comment", "html"])
+def test_a_partial_result_shows_the_cap_and_puts_failures_above_what_never_ran(format):
+    cut = unscored("cost_ceiling")
+    outcomes = {"a-never": [cut] * 3, "b-hopeful": [1, cut, cut], "c-failing": [0, 0, cut], "d-failed": [0, 0, 0]}
+    made = document(*(case(name, each, None) for name, each in outcomes.items()), suite={"max_cost_usd": 0.35})
+    lead, _, rest = readable(made, format).partition("of a $0.35 cap")
+    assert "2 of 2 finished runs scored below 0.8, the threshold." in lead
+    assert "b-hopeful" not in lead
+    assert sorted(outcomes, key=rest.index) == ["d-failed", "c-failing", "b-hopeful", "a-never"]

@@ -23,10 +23,11 @@ def rows_by_case(markdown):
 
 
 def test_the_comment_leads_with_what_decides_a_merge():
-    heading, answer, figures, *_ = parse(render(varied(), "comment")).text.splitlines()
+    heading, failure, answer, figures, *_ = filter(None, parse(render(varied(), "comment")).text.splitlines())
     assert heading == "❌ Failed: 1 of 5 cases · notes"
+    assert failure == "❌ broken: Score 0.00 is below 0.8, the threshold. The base scored 1.00."
     assert answer == "Worse than the base. broken regressed. Per run: cost ±0%, turns ±0%."
-    assert re.fullmatch(r"Mean Δ \+0\.40 \(.*\) · Score 0\.73 · From base -0\.33 \(.*\) · Spent \$1\.80", figures)
+    assert re.fullmatch(r"Score 0\.73 · From base -0\.33 \(.*\) · Mean Δ \+0\.40 \(.*\) · Spent \$1\.80", figures)
 
 
 def test_rows_come_worst_first_with_each_arm_and_the_base():
@@ -39,7 +40,7 @@ def test_rows_come_worst_first_with_each_arm_and_the_base():
         "Without": "0.33 $0.04, 1 turn",
         "Δ": "+0.33 within noise",
         "From base": "-0.33 within noise",
-        "Notes": "unstable: 2/3 passed",
+        "Notes": "unstable: 2/3 planned runs passed",
     }
     assert rows["helps"]["Δ"] == "+1.00 clear"
     assert rows["stays-quiet"]["From base"] == "new"
