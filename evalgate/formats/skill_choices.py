@@ -19,8 +19,8 @@ _LISTING = re.compile(
     r"^(?:(The following skills are available)|Available agent types)[^\n]*\n(.*?)(?:</system-reminder>|\Z)",
     re.MULTILINE | re.DOTALL,
 )
-# Only a plugin's parts have a colon in their names. A second name may follow in brackets.
-_ENTRY = re.compile(r"^- ([^\s:]+:[^\n]*?)(?: \(\S+\))?(?:: (.*))?$", re.MULTILINE)
+# A plugin's parts have a colon in their names, and a project's may have none. A second name may follow in brackets.
+_ENTRY = re.compile(r"^- ([^\s:]+(?::\S[^\n]*?)?)(?: \(\S+\))?(?:: (.*))?$", re.MULTILINE)
 
 
 def skills_chosen(trace: Trace, listed_names: Mapping[str, str]) -> list[str]:
@@ -58,7 +58,7 @@ def _calls(trace: Trace, listed_names: Mapping[str, str]) -> Iterator[tuple[str,
 
 
 def listed_descriptions(messages: list[Json]) -> dict[str, dict[str, str]]:
-    """By the tool that calls it and then by its name, what the model is told of each of the plugins' parts.
+    """By the tool that calls it and then by its name, what the model is told of each skill, command and agent.
 
     A tool is absent if the messages hold no listing for it.
     """
