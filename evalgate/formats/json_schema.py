@@ -93,7 +93,7 @@ def _check_shape(schema: Any, dialect: Any) -> None:
     try:
         dialect.check_schema(schema, format_checker=None)
     except SchemaError as error:
-        cause = best_match([error])
+        cause = error.context[0] if error.context else error
         raise InvalidSchema(f"at {cause.json_path}, {_message(cause)}") from error
 
 

@@ -31,7 +31,7 @@ printf '%s\\0' {name} "$@" >"$call/argv"
 reads={reads}
 for word; do case $word in -|*=-|@-|*=@-|/dev/stdin) reads=1;; esac; done
 if [ "$reads" = 1 ]; then cat; fi >"$call/stdin"
-echo "${{call##*/}}" >{calls}/queue || exit 126
+[ -p {calls}/queue ] && echo "${{call##*/}}" >{calls}/queue || exit 126
 read -r status <&3
 cat "$call/stdout"
 cat "$call/stderr" >&2

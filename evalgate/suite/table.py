@@ -77,6 +77,10 @@ class Row:
             if placeholder[2] or key not in (*_REGEX_KEYS, "run"):
                 return cell.text
             if key in _REGEX_KEYS:
+                if not cell.text:
+                    # As in a spreadsheet's row of totals or units, which would pass whatever the agent did.
+                    message = f"{quoted(placeholder[1])} is empty in this row, and a grader looks for it."
+                    problems.error(self.place, message, "Fill it in, or remove the row. `|raw` allows an empty value.")
                 # `input_match` looks at JSON, where quotes and line breaks are escaped.
                 return _REGEX_SYNTAX.sub(r"\\\g<0>", as_text([cell.text])[2:-2] if key == "input_match" else cell.text)
             if _is_in_quotes(text[: placeholder.start()]):

@@ -74,7 +74,7 @@ def test_a_schema_is_given_in_place_in_a_file_or_as_the_body(plugin, text):
 @pytest.mark.parametrize(
     ("keys", "severity", "part"),
     [
-        ("schema: {type: strng}", "error", "at $.type"),
+        ("schema: {type: strng}", "error", "at $.type, 'strng' is not one of"),
         ("schema: {items: {$ref: other.json}}", "error", "nothing is fetched"),
         ("schema: {$ref: '#/$defs/none'}", "error", "not inside the schema"),
         ("schema: {$schema: mine}", "error", "no draft"),
