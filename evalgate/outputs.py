@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evalgate.bugs import known_failure
 from evalgate.config import STDOUT, OutputSettings
+from evalgate.reports.links import links_to_results
 from evalgate.reports.registry import render
 from evalgate.results.document import ResultDocument
 from evalgate.results.storage import write_atomically, write_document
@@ -34,11 +35,12 @@ def write_outputs(document: ResultDocument, folder: Path | None, settings: Outpu
     write_to(folder and folder / DOCUMENT_NAME, write_document)
     write_to(Path(settings.json) if settings.json not in (None, STDOUT) else None, write_document)
     write_to(settings.junit, partial(write_report, format="junit"))
-    return report if write_to(report, partial(write_report, format="html")) else None
+    return report if write_to(report, partial(write_report, format="html", folder=folder)) else None
 
 
-def write_report(document: ResultDocument, path: Path, format: str) -> None:
-    write_atomically(path, [render(document, format).encode(errors="replace")])
+def write_report(document: ResultDocument, path: Path, format: str, folder: Path | None = None) -> None:
+    """`folder` is the results folder, whose traces the report links to."""
+    write_atomically(path, [render(document, format, links_to_results(path, folder)).encode(errors="replace")])
 
 
 def write_or_warn(write: Callable[[], None], warn: Warn) -> bool:

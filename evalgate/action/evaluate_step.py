@@ -125,7 +125,7 @@ def _record(document: ResultDocument, invocation: Invocation, environ: Mapping[s
     renamed = _rename_for_upload(document, invocation.results)
     # The run wrote its report before the action renamed files or explained the missing recordings.
     if (renamed or document.partial_reason == "not_recorded") and report.exists():
-        write_report(document, report, "html")
+        write_report(document, report, "html", invocation.results)
     write_document(document, invocation.document)
     (invocation.results / DOCUMENT_NAME).unlink(missing_ok=True)
     means = overview.means(document)

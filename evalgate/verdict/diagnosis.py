@@ -43,6 +43,7 @@ def _firing(case: CaseResult) -> Iterator[tuple[str, str]]:
     if rate is None or is_slash_command(case):
         return
     fired = f"fired {sum(bool(run.skills_fired) for run in runs)}/{len(runs)}"
+    fired += " planned runs" if case.confirmation_runs else ""
     if case.must_not_trigger:
         # Another skill of the plugin may fire with every right, and then no grader on firing objects.
         if any(run.skills_fired and _objects_to_firing(case, run) for run in runs):
@@ -89,7 +90,8 @@ def _limits(case: CaseResult, runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
             continue
         passed = sum(run.passed for run in cut)
         line = f"{len(cut)} of {count(len(runs), 'run')} {happened}"
-        line += f" ({passed} still passed)" if passed else ""
+        notes = (["both arms counted"] if baseline else []) + ([f"{passed} still passed"] if passed else [])
+        line += f" ({'; '.join(notes)})" if notes else ""
         if len(cut) == sum(run.limit_hit == limit for run in baseline):
             yield limit, f"{line}, all without the {case.under_test}. Raise {key} if Δ should not reward speed."
         elif any(fault.kind == "hook_timed_out" for run in cut for fault in run.plugin_faults):
@@ -121,7 +123,8 @@ def _instability(case: CaseResult) -> Iterator[tuple[str, str]]:
         return
     low, high, passed = min(scores), max(scores), sum(run.passed for run in runs)
     if reaches(high - low, _UNSTABLE_SPREAD) or reaches(high, case.threshold) != reaches(low, case.threshold):
-        how = f"{passed}/{len(runs)} runs passed" if passed else f"runs scored from {low:.2f} to {high:.2f}"
+        noun = "planned runs" if case.confirmation_runs else "runs"
+        how = f"{passed}/{len(runs)} {noun} passed" if passed else f"{noun} scored from {low:.2f} to {high:.2f}"
         yield "unstable", f"Unstable: {how}. Compare the best run with the worst."
 
 

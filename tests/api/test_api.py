@@ -40,7 +40,8 @@ def test_a_run_is_silent_logs_and_leaves_the_process_as_it_was(evalgate, api, op
     assert isinstance(result, package.ResultDocument) and result.cost_usd == pytest.approx(api.bill)
     assert (capfd.readouterr(), process_state()) == (("", ""), before)
     assert "one with-1: 1.0" in caplog.text and API_KEY not in caplog.text
-    assert len(list(evalgate.plugin.glob("evals/results/*/report.html"))) == 1
+    (report,) = evalgate.plugin.glob("evals/results/*/report.html")
+    assert 'href="traces/' in report.read_text()
 
 
 def test_several_run_at_once_in_threads_and_in_one_loop(evalgate, api, options):
