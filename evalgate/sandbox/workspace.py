@@ -170,7 +170,7 @@ def _readable(name: str) -> str:
 async def list_files(box: Box) -> set[str]:
     listing = bytearray()
     await box.run(["find", ".", "!", "-type", "d", "-print0"], on_stdout=listing.extend, alone=False)
-    return {_readable(os.fsdecode(name)) for name in bytes(listing).split(b"\0")}
+    return {_readable(os.fsdecode(name)) for name in bytes(listing).split(b"\0") if name}
 
 
 async def collect(box: Box, before: Collection[str], secrets: Secrets) -> Workspace:
