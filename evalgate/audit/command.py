@@ -168,10 +168,8 @@ class _Audit:
             return
         async with self._open(suite.with_queries_as_cases(), self._settings.judge_model) as evaluator:
             planned = await mutation.plan(evaluator)
-            as_it_is = evaluator.estimate(planned, None)
-            if not self._settings.dry_run:
-                as_it_is = "\n".join(as_it_is.partition("\n\n")[2].splitlines()[:2]).partition(", before any")[0] + "."
-            estimate = f"The plugin as it is:\n{as_it_is}\n\n{mutation.estimate(past, evaluator.budget.cap)}\n"
+            _, _, totals = evaluator.estimate(planned, None).partition("\n\n")
+            estimate = f"The plugin as it is takes {totals}\n{mutation.estimate(past, evaluator.budget.cap)}"
             (print if self._settings.dry_run else self._progress.warn)(estimate)
             self._trying_mutants = True
             try:

@@ -79,8 +79,8 @@ class Mutation:
             cost += each * sum(prices.get(case, usual) for case in cases)
             unreached += not cases
         lines = [
-            f"{count(len(self.results), 'mutant')}, of which {unreached:,} {'reach' if past else 'may reach'} no case. "
-            f"The rest take about {count(runs, 'run')} and {money(cost)}, and more where cases are flaky."
+            f"{count(len(self.results), 'mutant')}, of which {unreached:,} reach no case. The rest take about "
+            f"{count(runs, 'run')} and up to {money(cost)}, or more where cases are flaky."
         ]
         if not past:
             lines.append("That is a guess, since the suite has no result or recordings yet.")

@@ -124,21 +124,18 @@ def _coverage(document: AuditDocument) -> Topic:
     statuses, lacking = Counter(part.status for part in document.parts), document.cases - document.cases_with_runs
     changed = f" that changed from {quoted(document.against)}" if document.against else ""
     total = count(len(document.parts), "part") + changed
-    if statuses.keys() <= {"used", "unused"}:
-        summary = f"Runs used {statuses['used']:,} of {total}."
-    else:
-        summary = (
-            f"Of {total}, runs used {statuses['used']:,}, cases ask for {statuses['named']:,} more, and only a run "
-            f"can tell of {statuses['unknown']:,}. "
-            + (f"There are no runs of {count(lacking, 'case')}. " if lacking else "")
-            + "`evalgate run` shows what is really used."
-        )
+    sentences = [f"Runs used {statuses['used']:,} of {total}." if document.cases_with_runs else f"{total}."]
+    if statuses.keys() - {"used", "unused"}:
+        sentences += [f"There are no runs of {count(lacking, 'case')}."] if lacking else []
+        sentences += [f"Cases ask for {count(statuses['named'], 'part')}."] if statuses["named"] else []
+        sentences += [f"Only a run can tell of {count(statuses['unknown'], 'part')}."] if statuses["unknown"] else []
+        sentences.append("After `evalgate run`, the audit shows what was really used.")
     verbs = {"unused": "No run used", "unnamed": "No case asks for"}
     findings = [
         Finding(part.file, part.line, f"{verbs[part.status]} {_part(part.kind, part.name)}.")
         for part in document.uncovered
     ]
-    return Topic("Coverage", summary, findings)
+    return Topic("Coverage", " ".join(sentences), findings)
 
 
 def _part(kind: str, name: str) -> str:
@@ -151,7 +148,7 @@ def _graders(document: AuditDocument) -> Topic:
         reasons = ", and ".join(_WEAKNESSES[reason] for reason in weak.reasons)
         findings.append(Finding(weak.file, weak.line, f"{quoted(weak.grader)} of {quoted(weak.case)} {reasons}."))
     advice = "Tighten each, or keep it only as a guard beside one that needs the plugin."
-    summary = f"{len(findings):,} may pass whatever the plugin does. {advice}" if findings else "None looks idle."
+    summary = f"{len(findings):,} may pass whatever the plugin does. {advice}" if findings else "None is known to pass whatever the plugin does."
     return Topic("Graders", summary, findings)
 
 
