@@ -172,7 +172,7 @@ def _read(file: Path, target: Target) -> Evidence:
         _json_lines(text)
         return Evidence(Trace(text), _Workspace({}))
     # Editors end a file with a newline, and a reply has none.
-    return as_evidence(target, text.removesuffix("\n"))
+    return as_evidence(target, text.rstrip())
 
 
 def _with_file(target: FileTarget, content: bytes) -> Evidence:

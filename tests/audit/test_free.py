@@ -92,7 +92,7 @@ def test_a_grader_that_needs_no_real_answer_is_named(audited, plugin, options, r
     assert [grader["reasons"] for grader in audited()["graders"]] == reasons
 
 
-@pytest.mark.parametrize("saved", [b"ok", b"ok\n", b"ok\r\n", b"\xef\xbb\xbfok\r\n"])
+@pytest.mark.parametrize("saved", [b"ok", b"ok\n", b"ok \r\n\r\n", b"\xef\xbb\xbfok\r\n"])
 def test_a_known_reply_is_the_same_however_it_was_saved(plugin, saved):
     write_files(plugin, case("one", SAYS_OK | {"pattern": "^ok$"}) | {f"{ANSWERS}/pass/.DS_Store": "no"})
     (plugin / ANSWERS / "pass/a.txt").write_bytes(saved)
