@@ -10,14 +10,14 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import busy, comparison, month, overhead, routing
+from benchmarks import audit, busy, comparison, month, overhead, routing
 from benchmarks.programs import Failure, claude
 from benchmarks.suites import LARGE, LONG, REFERENCE
 from evalgate import __version__
 from evalgate.sandbox.claude import claude_version
 
 SUITES = {"reference": REFERENCE, "large": LARGE, "long": LONG}
-PARTS = (*month.PARTS, *SUITES, *routing.PARTS, "busy", *overhead.PARTS)
+PARTS = (*month.PARTS, *SUITES, *routing.PARTS, *audit.PARTS, "busy", *overhead.PARTS)
 
 
 def main() -> int:
@@ -47,6 +47,9 @@ def _run(parts: Sequence[str], sandboxes: Sequence[str], folder: Path) -> bool:
         print(tables[-1], flush=True)
     if chosen := [part for part in parts if part in routing.PARTS]:
         tables.append(routing.measure(chosen, sandboxes, folder / "routing"))
+        print(tables[-1], flush=True)
+    if chosen := [part for part in parts if part in audit.PARTS]:
+        tables.append(audit.measure(chosen, folder / "audit"))
         print(tables[-1], flush=True)
     if "busy" in parts:
         tables.append(busy.measure(folder / "busy"))

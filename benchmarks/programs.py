@@ -15,7 +15,7 @@ from evalgate.sandbox.claude import find_claude
 from evalgate.scripted import ScriptedApi
 
 EVALGATE = (sys.executable, "-m", "evalgate")
-_MODELS = ("--model", "claude-sonnet-5", "--judge-model", "claude-haiku-4-5")
+MODELS = ("--model", "claude-sonnet-5", "--judge-model", "claude-haiku-4-5")
 # The rest of the environment stays, since Docker may need it.
 _OWN_SETTINGS = ("ANTHROPIC_", "CLAUDE_", "EVAL_", "EVALGATE_")
 # Sets evalgate's own clock back, so that its recordings and its scaffolds' commits have aged by a later run.
@@ -83,8 +83,8 @@ def run_evalgate(
 
 def estimate(plugin: Path, api: ScriptedApi, recordings: Path, *flags: str, seconds_ago: int = 0) -> float:
     """The dollars that --dry-run predicts, in containers."""
-    command = _command(plugin, "docker", recordings, [*flags, *_MODELS, "--dry-run"], seconds_ago)
-    printed = subprocess.check_output(command, env=clean_environment() | _provider(api), text=True)
+    command = _command(plugin, "docker", recordings, [*flags, *MODELS, "--dry-run"], seconds_ago)
+    printed = subprocess.check_output(command, env=clean_environment() | provider(api), text=True)
     return float(re.findall(r"About \$(\d+\.\d+)", printed)[0])
 
 
@@ -93,7 +93,7 @@ def _command(plugin: Path, sandbox: str, recordings: Path, flags: Sequence[str],
     return [*program, "run", plugin, "--sandbox", sandbox, "--cache-dir", recordings, *flags]
 
 
-def _provider(api: ScriptedApi) -> dict[str, str]:
+def provider(api: ScriptedApi) -> dict[str, str]:
     return {"ANTHROPIC_API_KEY": "scripted-model-key", "ANTHROPIC_BASE_URL": api.url}
 
 
@@ -107,9 +107,9 @@ def _run_suite(
     command: list[str | Path], environment: dict[str, str], api: ScriptedApi, watch: Watcher = subprocess.Popen.wait
 ) -> Outcome:
     api.reset()
-    environment = environment | _provider(api)
+    environment = environment | provider(api)
     with tempfile.TemporaryDirectory() as results:
-        seconds = timed([*command, *_MODELS, "--trust-plugin", "--output-dir", results], environment, watch)
+        seconds = timed([*command, *MODELS, "--trust-plugin", "--output-dir", results], environment, watch)
         cases = json.loads(Path(results, "aggregate-result.json").read_bytes())["cases"]
     scores = {case["name"]: (case["aggregates"]["score"], case["aggregates"]["scoreWithout"]) for case in cases}
     return Outcome(seconds, api.bill, scores)
