@@ -53,9 +53,20 @@ def draw_report(browser: Browser, document: ResultDocument) -> None:
     page.screenshot(path=HERE / "report.png", full_page=True)
 
 
+def draw_runs(browser: Browser, document: ResultDocument) -> None:
+    """The top of the runs of the first case that changed a file."""
+    page = browser.new_page(viewport={"width": 1100, "height": 760})
+    page.set_content(render(document, "html"))
+    case = page.locator(".case:has(.file)").first
+    case.locator("> summary").click()
+    case.evaluate("(element) => element.scrollIntoView()")
+    page.screenshot(path=HERE / "runs.png")
+
+
 if __name__ == "__main__":
     result = read_document(Path(sys.argv[1]))
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         draw_comment(chromium, result)
         draw_report(chromium, result)
+        draw_runs(chromium, result)

@@ -91,6 +91,7 @@ def _template(name: str) -> Template:
         diff=page_text.diff,
         tool_input=page_text.tool_input,
     )
+    html.tests.update(traceback=page_text.is_traceback)
     return html.get_template(name)
 
 

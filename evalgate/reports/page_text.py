@@ -30,9 +30,16 @@ def prose(text: str) -> Markup:
 
 
 def output(text: str) -> Markup:
-    """A message that may quote a program. Several lines are set as they were printed, as a traceback needs."""
+    """A message that may quote a program. Several lines are set as they were printed."""
     shown = clip(text).rstrip()
-    return Markup('<samp class="lines">{}</samp>').format(shown) if "\n" in shown else escape(shown)
+    if "\n" not in shown:
+        return escape(shown)
+    return Markup('<samp class="lines{}">{}</samp>').format(" traceback" if is_traceback(shown) else "", shown)
+
+
+def is_traceback(text: str) -> bool:
+    """Its lines are not wrapped, so that a caret stays under what it points at."""
+    return bool(_FRAME.search(text))
 
 
 def markdown(text: str) -> Markup:
@@ -54,7 +61,7 @@ def _fit_into_page(state: StateCore) -> None:
         if token.type in ("heading_open", "heading_close"):
             # A reply's headings must not outrank those of the page.
             token.tag = "h6"
-        elif token.type == "paragraph_open" and _FRAME.search((body := state.tokens[index + 1]).content):
+        elif token.type == "paragraph_open" and is_traceback((body := state.tokens[index + 1]).content):
             # As a paragraph, a traceback would lose its indents, and `__init__` its underscores.
             token.hidden = state.tokens[index + 2].hidden = True
             body.type = "code_block"

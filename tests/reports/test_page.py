@@ -8,7 +8,17 @@ from playwright.sync_api import expect, sync_playwright
 from evalgate.reports import page_cases
 from evalgate.reports.links import Links, links_to_results
 from evalgate.reports.registry import render
-from evalgate.results.document import Arms, FileChange, GraderDefinition, GraderResult, Step
+from evalgate.results.document import (
+    Arms,
+    FileChange,
+    GraderDefinition,
+    GraderResult,
+    QueryResult,
+    Routing,
+    SkillRouting,
+    Step,
+)
+from evalgate.verdict.conclusion import conclude
 from tests.reports.documents import HOSTILE, REASON, case, document, run, runs, varied, with_every_string
 from tests.reports.github_html import Page
 
@@ -32,7 +42,7 @@ def show(browser, tmp_path):
     requests, errors, pages = [], [], []
 
     def open_report(made, address="", **options):
-        file.write_text(render(made, "html"), encoding="utf-8")
+        file.write_text(render(made, "html", Links(results_folder=".")), encoding="utf-8")
         page = browser.new_page(**options)
         pages.append(page)
         page.on("request", lambda request: requests.append(request.url))
@@ -194,9 +204,10 @@ def test_a_traceback_keeps_its_lines_wherever_it_stands(show):
     graders = [GraderResult(name="tests", passed=False, explanation=TRACEBACK)]
     made = with_reply(TRACEBACK, error=TRACEBACK, graders=graders)
     made.cases[0].arms.with_[0].transcript.append(Step(kind="hook", tool="Stop", text=TRACEBACK, exit_code=1))
-    page = show(made, "#case=a")
+    page = show(made, "#case=a", viewport=PHONE)
     for place in (".reasons", ".run .notice", ".verdicts", ".markdown", ".hook"):
         assert TRACEBACK in page.locator(place).inner_text()
+    assert page.locator(".hook pre").evaluate("(block) => block.scrollWidth > block.clientWidth")
     expect(page.locator(".hook b")).to_have_text("Hook · Stop · exit 1")
 
 
@@ -254,6 +265,25 @@ def test_a_phone_never_scrolls_sideways_or_loses_text(show):
     beyond = "(all) => all.filter((each) => each.getBoundingClientRect().right > 320).map((each) => each.outerHTML)"
     # A wide table scrolls within its own frame, and the list of a select is not laid out on the page.
     assert page.locator("body *:not(.wide *, option)").evaluate_all(beyond) == []
+
+
+def test_models_and_routing_fit_a_phone_and_link_to_their_cases_and_traces(show):
+    names = ["claude-sonnet-5", "claude-haiku-4-5", "claude-opus-5"]
+    made, *others = (
+        document(case("a", [int("haiku" not in name)] * 3, model=name), suite={"model_override": name, "models": names})
+        for name in names
+    )
+    made.other_models = others
+    missed = QueryResult(prompt="Tidy up.", dir="q", skill="p:tidy", runs=runs([0, 0]))
+    made.routing = Routing(queries=[missed], skills=[SkillRouting(name="p:tidy", queries_found=1)], queries_found=1)
+    conclude(made, None)
+    page = show(made, viewport=PHONE, color_scheme="dark")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    page.get_by_role("link", name="Routing").click()
+    expect(page.locator("#routing h2")).to_be_in_viewport()
+    expect(page.get_by_role("link", name="trace 2")).to_have_attribute("href", "traces/run.jsonl")
+    page.locator(".by-model a").nth(1).click()
+    expect(page.locator(".marked .name b")).to_have_text("a (claude-haiku-4-5)")
 
 
 def test_it_can_be_read_without_its_script(show):
