@@ -117,7 +117,8 @@ class Trial:
         steps = self._agents[int(request.prompt.split()[1])]
         if request.turn < len(steps):
             return Reply(Thinking("Next."), *steps[request.turn](request))
-        lines = re.sub(r"~.*|agentId.*|duration_ms.*|.*tokens.*", "", request.text).splitlines()
+        # Claude Code takes the git status while the hook writes its file.
+        lines = re.sub(r"~.*|agentId.*|duration_ms.*|.*tokens.*|\?\? \./|\(clean\)", "", request.text).splitlines()
         # Parallel results, and the files that a search finds, come in any order.
         return Reply("Seen:\n" + "\n".join(sorted(filter(None, lines))))
 

@@ -48,7 +48,9 @@ class Stopwatch:
             usage = await self._box.usage() if counts or self._place.demand else None
             seconds = now() - began
             # Only the wall clock goes on while a laptop sleeps.
-            if not was_paused and (gap := max(seconds, time.time() - began_on_the_wall)) > _SUSPENDED_SECONDS:
+            if (counts or not was_paused) and (
+                gap := max(seconds, time.time() - began_on_the_wall)
+            ) > _SUSPENDED_SECONDS:
                 # The timers of tools, hooks and tests may have fired, or their connections may have broken.
                 raise RetryRun(f"the machine or evalgate was suspended for {gap:.0f} s", "machine_overloaded")
             if not counts:

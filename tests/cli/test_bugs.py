@@ -23,12 +23,12 @@ def run(evalgate, monkeypatch, capsys, tmp_path):
     """Runs the command around a stand-in for the suite's runs, which finishes one passing case and then does `then`."""
 
     def command(then, *flags, **fields):
-        async def run_jobs(self, evaluator, jobs):
+        async def run_jobs(self, evaluator, rounds, jobs):
             self.document.cases = [documents.case("one", **fields)]
             then()
 
-        async def plan(self, evaluator):
-            return ["a job"]
+        async def plan(self, evaluator, rounds):
+            return ["a job"], []
 
         monkeypatch.setattr(Evaluation, "_plan", plan)
         monkeypatch.setattr(Evaluation, "_run_jobs", run_jobs)

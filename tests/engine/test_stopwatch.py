@@ -116,6 +116,20 @@ def test_a_suspension_while_the_model_is_awaited_changes_nothing():
     run_in_virtual_time(scenario())
 
 
+def test_a_suspension_just_after_the_models_reply_is_seen():
+    async def scenario():
+        clock = RunClock(20)
+        async with machine().place() as place:
+            timing = asyncio.ensure_future(Stopwatch(FakeBox(), place, clock).run())
+            with clock.paused():
+                await asyncio.sleep(3.1)
+            suspend(600)
+            await timing
+
+    with pytest.raises(RetryRun, match="suspended"):
+        run_in_virtual_time(scenario())
+
+
 def test_a_tests_own_timeout_is_its_own_only_at_full_speed():
     failed = Finished(1, "Exceeded timeout of 5000 ms for a test.")
     assert timed(FakeBox(Step(5, 1), finished=failed), limit=60)[0] == 1
