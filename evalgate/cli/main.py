@@ -17,6 +17,8 @@ COMMANDS = {
     "validate": "Check a suite for free.",
     "demo": "Run the bundled example against a scripted model.",
     "init": "Start a suite.",
+    "audit": "Check what the suite would notice if the plugin broke.",
+    "answer": "Keep a run's reply or file as a known answer of a grader.",
     "tune": "Propose descriptions that route better.",
     "report": "Render a result document again.",
     "comment": "Post or update the pull request comment.",

@@ -4,11 +4,12 @@ import argparse
 import json
 from typing import Any
 
-KINDS = ("case", "routing", "rules", "result")
+KINDS = ("case", "graders", "routing", "rules", "result")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("kind", choices=KINDS, help="case.yaml, routing.yaml, evalgate.yaml or the result document.")
+    files = "case.yaml, shared-graders.yaml, routing.yaml, evalgate.yaml or the result document."
+    parser.add_argument("kind", choices=KINDS, help=files)
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -24,6 +25,7 @@ def schema_of(kind: str) -> dict[str, Any]:
     from evalgate.suite.definition import CaseSchema
     from evalgate.suite.routing import RoutingSchema
     from evalgate.suite.rules import RulesFile
+    from evalgate.suite.shared_graders import SharedGradersSchema
 
     class WithoutFieldTitles(GenerateJsonSchema):
         def field_title_should_be_set(self, schema: Any) -> bool:
@@ -31,6 +33,7 @@ def schema_of(kind: str) -> dict[str, Any]:
 
     models: dict[str, type[BaseModel]] = {
         "case": CaseSchema,
+        "graders": SharedGradersSchema,
         "routing": RoutingSchema,
         "rules": RulesFile,
         "result": ResultDocument,
