@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from evalgate.errors import UserError
+from evalgate.reports.links import links_to_results
 from evalgate.reports.registry import FORMATS, render
 
 _FORMAT_OF_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
@@ -28,7 +29,7 @@ def execute(args: argparse.Namespace) -> int:
     if output and output.exists() and output.samefile(args.file):
         raise UserError(f"--output {output} is the result document itself. Give another path.")
     format = args.format or _FORMAT_OF_SUFFIX.get(output.suffix.lower() if output else "", "table")
-    report = render(document, format)
+    report = render(document, format, links_to_results(output, args.file.parent) if output else None)
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_bytes(report.encode())

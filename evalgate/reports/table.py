@@ -30,7 +30,6 @@ def render_table(document: ResultDocument, links: Links) -> str:
         _listed("Load errors", _problems(document, "error")),
         _listed("Hooks and servers that did not work", [fault.text for fault in summarize_faults(document)]),
         _listed("Warnings", _problems(document, "warning")),
-        _listed("Failed gates", _failed_gates(document)),
         _listed("Routing queries", [one.line(query) for one in routing for query in one.listed_queries]),
         _listed("Diagnosis", [_about(case, each.message) for case in document.cases for each in case.verdict.findings]),
         [one_line(line, _LONGEST_LINE) for line in overview.totals(document)],
@@ -108,16 +107,16 @@ def _verdict(document: ResultDocument) -> list[str]:
     )
     caveats = [one_line(caveat, _LONGEST_LINE) for caveat in overview.caveats(document)]
     answers = [one_line(line, _LONGEST_LINE) for line in comparison.answer_lines(document)]
-    return [overview.headline(document), *answers, key_figures, *caveats]
+    return [overview.headline(document), *_failures(document), *answers, key_figures, *caveats]
 
 
 def _problems(document: ResultDocument, severity: str) -> list[str]:
     return [problem_lines(problem, document.suite.path) for problem in overview.problems(document, severity)]
 
 
-def _failed_gates(document: ResultDocument) -> list[str]:
+def _failures(document: ResultDocument) -> list[str]:
     of_suite = [one_line(failure.message, _LONGEST_LINE) for failure in overview.suite_gates(document)]
-    return of_suite + [_about(case, failure.summary) for case in document.cases for failure in case.verdict.failures]
+    return [f"  {line}" for line in of_suite + [_about(case, what) for case, what in overview.failed_cases(document)]]
 
 
 def _about(case: CaseResult, message: str) -> str:

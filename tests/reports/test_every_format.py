@@ -138,7 +138,7 @@ def test_counts_in_a_case_agree_or_say_which_runs_they_cover(read):
     assert "3/6 runs unscored (both arms)" in read(document(case("a", without=[unscored()] * 3)))
 
 
-@pytest.mark.parametrize("format", ["comment", "html"])
+@pytest.mark.parametrize("format", ["table", "comment", "html"])
 @pytest.mark.parametrize(
     ("made", "earlier"),
     [

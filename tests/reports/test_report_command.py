@@ -56,3 +56,9 @@ def test_a_document_of_claude_plugin_eval_is_rendered(tmp_path, format, capsys):
     report = capsys.readouterr().out
     assert "Score 0.00 is below 1" in report
     assert "judged rude" in report
+
+
+def test_a_page_links_to_the_traces_beside_its_result(saved):
+    (saved.parent / "traces").mkdir()
+    assert main(["report", str(saved), "--output", str(saved.parent / "site/a.html")]) == 0
+    assert 'href="../traces/run.jsonl"' in (saved.parent / "site/a.html").read_text(encoding="utf-8")
