@@ -1,5 +1,6 @@
 """Runs mutants on the cases that reach them, round after round, until each is decided or the money is gone."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -28,7 +29,7 @@ BRANCH = "mutants"
 _WORD = re.compile(r"[^\W_]{4,}")
 # For a case that has never run, in a suite that has never run.
 _GUESSED_DOLLARS_PER_RUN = 0.05
-_LEAST_MUTANTS_AT_ONCE = 4
+_USUAL_RUNS_PER_MUTANT = 6
 
 
 @dataclass(eq=False)
@@ -105,10 +106,14 @@ class Mutation:
         waiting = [each for number, mutant in enumerate(self.results, 1) if (each := self._open(mutant, number))]
         under_way: list[_Open] = []
         while waiting or under_way:
-            # Few at a time, so that the cap does not leave all of them half done.
-            room = max(_LEAST_MUTANTS_AT_ONCE, evaluator.concurrency) - len(under_way)
+            room = max(0, self._most_at_once(evaluator) - len(under_way))
             under_way, waiting = under_way + waiting[:room], waiting[room:]
             under_way = await self._round(evaluator, under_way, folder)
+
+    def _most_at_once(self, evaluator: Evaluator) -> int:
+        """No more than the money left could finish, so that the cap does not leave them all half done."""
+        each = _USUAL_RUNS_PER_MUTANT * fmean(_live_cost(run) for runs in self._runs.values() for run in runs)
+        return max(1, int(min(evaluator.concurrency, evaluator.budget.left / each if each else math.inf)))
 
     async def _round(self, evaluator: Evaluator, under_way: list[_Open], folder: Path) -> list[_Open]:
         """Returns those that go on."""
