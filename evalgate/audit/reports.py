@@ -148,7 +148,9 @@ def _graders(document: AuditDocument) -> Topic:
         reasons = ", and ".join(_WEAKNESSES[reason] for reason in weak.reasons)
         findings.append(Finding(weak.file, weak.line, f"{quoted(weak.grader)} of {quoted(weak.case)} {reasons}."))
     advice = "Tighten each, or keep it only as a guard beside one that needs the plugin."
-    summary = f"{len(findings):,} may pass whatever the plugin does. {advice}" if findings else "None is known to pass whatever the plugin does."
+    summary = (
+        f"{len(findings):,} may pass whatever the plugin does. {advice}" if findings else "None was found to be idle."
+    )
     return Topic("Graders", summary, findings)
 
 
