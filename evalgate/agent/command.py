@@ -216,13 +216,13 @@ def claude_settings(job: Job, layout: Layout, sandbox: Sandbox) -> dict[str, Any
 
 def mock_names(job: Job) -> list[str]:
     """A server under the name that Claude Code gives a plugin's own takes that one's place."""
-    return [f"plugin:{server.plugin}:{server.name}" if server.plugin else server.name for server in job.mocks]
+    return [f"plugin:{server.plugin}:{server.name}" if server.plugin else server.name for server in job.mcp_mocks]
 
 
 def _mock_servers(job: Job, url: str) -> dict[str, Any]:
     return {
         name: {"type": "http", "url": f"{url}/mcp/{quote(server.registered_name, safe='')}", "timeout": _PATIENCE_MS}
-        for name, server in zip(mock_names(job), job.mocks, strict=True)
+        for name, server in zip(mock_names(job), job.mcp_mocks, strict=True)
     }
 
 

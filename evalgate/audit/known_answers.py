@@ -5,7 +5,7 @@ They are below graders/, since no sandbox gets that folder and `claude plugin ev
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NoReturn
@@ -14,9 +14,10 @@ from urllib.parse import quote
 from evalgate.audit.document import Agreement, Disagreement, NamedGrader
 from evalgate.errors import UnusableFile
 from evalgate.formats import limits, regex_pool
+from evalgate.formats.file_changes import FileChange
 from evalgate.formats.trace import Trace, parse_event
 from evalgate.graders.base import Grade, MissingEvidence
-from evalgate.graders.evidence import Ask, Evidence, FileTarget, GradingContext, Target, UnreadableFile
+from evalgate.graders.evidence import Ask, Evidence, FileTarget, GradingContext, Target, UnreadableFile, decode_text
 from evalgate.graders.registry import Grader
 from evalgate.suite.files import confine, is_folder, read_text, readable_entries
 from evalgate.suite.model import Case, Suite
@@ -52,6 +53,12 @@ class _Workspace:
     @property
     def created(self) -> list[str]:
         return list(self.contents)
+
+    def at_start(self) -> list[str]:
+        return []
+
+    def changes(self) -> Iterator[FileChange]:
+        return (FileChange(path, "created", None, decode_text(data)) for path, data in self.contents.items())
 
     def read(self, path: str) -> bytes:
         if path not in self.contents:

@@ -28,6 +28,9 @@ class UntilSettled(Driver):
         # A later call to a mock can abort the run, which scores 0. A closing hook that cannot start fails the case.
         if case.mocks or any(plugin.has_closing_hooks for plugin in case.plugins):
             return None
+        if case.rules.budget:
+            # A budget is for the whole run.
+            return None
         return cls(case.graders) if case.graders and all(grader.can_settle for grader in case.graders) else None
 
     async def is_decided(self, trace: Trace) -> bool:

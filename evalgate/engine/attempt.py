@@ -17,6 +17,7 @@ from evalgate.engine.follower import LeftRoute, Route
 from evalgate.engine.judge import RunJudge
 from evalgate.engine.project_workspace import fill_workspace, restore_settings
 from evalgate.engine.recorder import Recorder
+from evalgate.engine.run_use import requests_alone
 from evalgate.engine.scaffold import Scaffolded, Scaffolds, keep_commit_time
 from evalgate.engine.scheduler import Place
 from evalgate.engine.services import Services
@@ -25,6 +26,7 @@ from evalgate.errors import RetryRun, UserError
 from evalgate.formats.messages import Json, Usage
 from evalgate.formats.trace import Trace
 from evalgate.gateway.session import RunClock, Session
+from evalgate.mocks.commands import install_commands
 from evalgate.mocks.session import MockSession
 from evalgate.plan.jobs import Job
 from evalgate.recordings.checkpoints import ScaffoldReads
@@ -33,6 +35,7 @@ from evalgate.recordings.turns import NeedsLiveTurn, TurnCache
 from evalgate.results.document import PluginFault
 from evalgate.sandbox.box import Box, Finished, SandboxFailed
 from evalgate.sandbox.egress import Egress
+from evalgate.sandbox.starting_files import StartingFiles
 from evalgate.sandbox.workspace import TooLarge, collect, list_files
 from evalgate.suite.model import MockServer
 from evalgate.tasks import cancel_and_wait
@@ -81,12 +84,14 @@ class RunAttempt:
             services.machine.place(self._session.account, alone=alone) as place,
             services.sandbox.open(job.replay_scope, list(map(services.files.staged, job.plugins)), writable) as box,
             self._egress.serving(box.proxy),
+            StartingFiles() as start,
         ):
             started_at, day = timestamp(), today(services.environ, contained=services.sandbox.contained)
             if job.plugins and job.hermetic and (services.store.writes or route):
                 self._session.listener = self.recorder = Recorder(job, services, box, turns, route)
                 await self.recorder.watch_plugins()
             before = await self._set_up(box, place, commit_time, route)
+            await start.keep(box, before)
             try:
                 async with services.gateway.serving(self._session, box.gateway):
                     finished, output = await self._converse(box, place)
@@ -110,6 +115,7 @@ class RunAttempt:
             facts.hook_names = sorted(set(output.hook_names))
             try:
                 workspace = await collect(box, before, services.secrets)
+                await start.compare(workspace)
             except TooLarge as error:
                 raise UserError(f"The run cannot be graded: {error}. Have it leave less behind.") from error
         facts.days = sorted({day.isoformat(), *turns.other_days})
@@ -148,6 +154,7 @@ class RunAttempt:
         environment |= (
             command.proxy_environment(box, services.sandbox) | command.project_environment(job) | job.plan.env
         )
+        environment |= await install_commands(box, job.mocks, f"{box.gateway.url}/{session.token}")
         arguments = command.run_arguments(job, box.layout, contained=services.sandbox.contained)
         stdin = self._user_messages(output) if job.driver.converses else job.case.prompt.encode()
         claude = asyncio.create_task(box.run(arguments, env=environment, stdin=stdin, on_stdout=output.feed))
@@ -233,6 +240,7 @@ class RunAttempt:
             sample=digest(sorted(turn.reply.hex() for turn in turns))[:16] if turns else None,
             usage=asdict(sum((turn.usage for turn in turns), Usage())),
             agent_cost=sum(turn.cost for turn in turns),
+            requests_alone=requests_alone(session.turns),
             mock_cost=self._judge.live_cost,
             models=sorted({turn.model for turn in turns if turn.model}),
             error=ended.error,

@@ -9,6 +9,7 @@ from evalgate.engine.ending import failed_run
 from evalgate.engine.grading import grade_run, run_passed, run_score
 from evalgate.engine.judge import JudgeClient, RunJudge
 from evalgate.engine.obtain import Obtainer
+from evalgate.engine.run_use import use_of
 from evalgate.engine.scaffold import Scaffolds
 from evalgate.engine.services import Services
 from evalgate.gateway.budget import Account
@@ -39,6 +40,7 @@ class JobRunner:
         try:
             with closing((finished := await obtainer.finished_run()).workspace):
                 run = job.run = self._writer.write(job, finished)
+                run.use = use_of(run, finished.facts, job.variant.model, job.case.rules.budget, self._services.prices)
                 run.used = obtainer.parts_used(run, finished)
                 if run.source in ("live", "continued"):
                     run.paid_because = self._services.secrets.redact(obtainer.cause)

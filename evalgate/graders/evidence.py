@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
+from evalgate.formats.file_changes import FileChange
 from evalgate.formats.javascript import stringify
 from evalgate.formats.trace import Trace
 from evalgate.graders.base import KeyProblem, MissingEvidence, Spec, never_passes
@@ -31,6 +32,12 @@ class Files(Protocol):
     @property
     def created(self) -> Sequence[str]:
         """Paths of the files that the run created, relative to the workspace, in no order."""
+
+    def at_start(self) -> list[str]:
+        """Paths of the files that the run started with."""
+
+    def changes(self) -> Iterator[FileChange]:
+        """Each file that the run created, edited or deleted."""
 
     def read(self, path: str) -> bytes:
         """Any file of the finished workspace, up to 10 MB. Raises UnreadableFile."""

@@ -7,6 +7,7 @@ from pydantic import Field
 from evalgate.graders.base import GraderSpec
 from evalgate.graders.command import CommandGrader as CommandGrader
 from evalgate.graders.evidence import FileTarget as FileTarget
+from evalgate.graders.file_changed import FileChangedGrader as FileChangedGrader
 from evalgate.graders.file_exists import FileExistsGrader as FileExistsGrader
 from evalgate.graders.json_schema import JsonSchemaGrader as JsonSchemaGrader
 from evalgate.graders.llm import BaselineGrader as BaselineGrader
@@ -23,6 +24,7 @@ Grader = Annotated[
     | LlmGrader
     | BaselineGrader
     | CommandGrader
+    | FileChangedGrader
     | JsonSchemaGrader,
     Field(discriminator="type"),
 ]  # fmt: skip

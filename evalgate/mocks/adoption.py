@@ -168,6 +168,7 @@ def _destination(case: Case, server_name: str, tool_name: str) -> str | None:
     for server in case.mocks:
         for tool in server.tools:
             if (server.name, tool.name) == (server_name, tool_name):
-                folder = replay_folder(server.folder_of(tool))
-                return posixpath.normpath(f"{case.dir}/{os.path.relpath(folder, case.path)}")
+                layer = next(folder for folder in server.folders if server.folder_of(tool).is_relative_to(folder))
+                start = posixpath.dirname(case.dir) if case.table else case.dir
+                return posixpath.normpath(f"{start}/{os.path.relpath(replay_folder(layer), case.path)}")
     return None

@@ -266,6 +266,8 @@ def _undeclared_server(tool: str, case: Case) -> str | None:
 
 
 def _needs_a_new_file(grader: specs.Grader, case: Case) -> bool:
+    if isinstance(grader, specs.FileChangedGrader):
+        return grader.change != "none"
     if isinstance(grader, specs.FileExistsGrader):
         return grader.exists
     return isinstance(grader.graded_target, specs.FileTarget) and not (

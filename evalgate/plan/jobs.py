@@ -111,6 +111,10 @@ class Job:
         return [server for server in self.case.mocks if server.plugin in owners]
 
     @property
+    def mcp_mocks(self) -> list[MockServer]:
+        return [server for server in self.mocks if server.is_mcp]
+
+    @property
     def runs_code(self) -> bool:
         """The agent has a shell, or a plugin has hooks or the like."""
         return "Bash" in self.plan.grants.tools or any(plugin.runs_code for plugin in self.plugins)
@@ -235,7 +239,14 @@ class Planner:
         ]
         graders = [(grader.name, grader.type, grader.weight, grader.config()) for grader in case.graders]
         reads_own_files = case.scaffold_script or any(grader.reads_case_files for grader in case.graders)
-        return digest(digest(inputs), graders, reads_own_files and folder(case.path).content_digest)[:16]
+        return digest(digest(inputs), graders, reads_own_files and self._own_files(case).content_digest)[:16]
+
+    def _own_files(self, case: Case) -> FileSet:
+        """A row's case is not edited when its table gains another row."""
+        files = self._files.folder(case.path)
+        return (
+            FileSet({name: item for name, item in files.files.items() if item != case.table}) if case.table else files
+        )
 
     def _judging(self, case: Case) -> str | None:
         paid = [grader.config() for grader in case.graders if grader.calls_a_judge and not self._settings.free_only]

@@ -76,7 +76,7 @@ class CaseBuilder:
                 check_created_files(declared, scaffold_script, definition.problems)
         specs = tuple(declared.grader for declared in graders)
         must_not_trigger = _forbids_skills(specs) if gates.must_not_trigger is None else gates.must_not_trigger
-        rules = Rules(gates.threshold, gates.min_delta, two_arms, gates.allow_hook_failures)
+        rules = Rules(gates.threshold, gates.min_delta, two_arms, gates.allow_hook_failures, gates.budget())
         if two_arms and not must_not_trigger:
             rules = self._without_known_baseline(rules, definition, graders, plugins, mocks)
         return Case(

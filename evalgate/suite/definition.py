@@ -12,6 +12,7 @@ from evalgate.errors import UnusableFile
 from evalgate.graders.base import Spec
 from evalgate.graders.registry import Grader
 from evalgate.suite import layout
+from evalgate.suite.budget import BUDGET_KEYS
 from evalgate.suite.discovery import CaseFolder
 from evalgate.suite.documents import Document, parse_markdown, parse_yaml, validate
 from evalgate.suite.files import follow, read_text
@@ -72,6 +73,8 @@ class CaseYaml(Identity):
     context: Context = Context()
     # Each is checked against the model of its type.
     graders: list[Any] = Field(default=[])
+    # suite/rows.py reads it.
+    rows: Any = None
 
 
 class CaseSchema(CaseYaml):
@@ -81,6 +84,7 @@ class CaseSchema(CaseYaml):
     model_config = ConfigDict(title="case.yaml", json_schema_extra={"required": ["schema_version", "name"]})
 
     graders: list[Grader] = Field(default=[], description="Those in graders/*.md come after these.")
+    rows: str | list[dict[str, Any]] = Field(default=[], description="A table or its file. Each row is a case.")
 
 
 _YAML_ADVICE = (
@@ -89,10 +93,13 @@ _YAML_ADVICE = (
     | dict.fromkeys(Execution.model_fields, "It has no effect here. Move it under `execution:`.")
     | dict.fromkeys(Context.model_fields, "It has no effect here. Move it under `context:`.")
 )
-_GATE_ADVICE = dict.fromkeys(["threshold", "min_delta", "ablation"], f"Gates belong in {layout.RULES_FILE}.")
+_GATE_ADVICE = dict.fromkeys(
+    ["threshold", "min_delta", "ablation", *BUDGET_KEYS], f"Gates belong in {layout.RULES_FILE}."
+)
 _GATE_ADVICE |= dict.fromkeys(["subject", "workspace"], f"It belongs in {layout.RULES_FILE}.")
 _PROMPT_ADVICE = {
     "prompt": "Write the prompt below the frontmatter.",
+    "rows": "It belongs at the top level of case.yaml.",
     "execution": "Its keys are at the top level of prompt.md.",
     "graders": "Put each grader in graders/<name>.md, or the list in case.yaml.",
 } | dict.fromkeys(["context", *Context.model_fields], "It belongs in case.yaml, under `context:`.")
@@ -154,6 +161,8 @@ def _document(
     entry = layout.case_files(definition.folder.entries).get(name)
     if entry is None:
         return None
+    if row := definition.folder.row:
+        return row.documents[name]
     file, text = definition.folder.shown / entry.name, ""
     if entry.name != name:
         message = f"{quoted(entry.name)} is read as {name}; `claude plugin eval` would skip it."

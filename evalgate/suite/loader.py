@@ -12,7 +12,7 @@ from evalgate.suite.model import Case, Problem, Query, Suite
 from evalgate.suite.plugins import PluginLoader
 from evalgate.suite.problems import Place, Problems, did_you_mean, in_order, quoted_list
 from evalgate.suite.routing import find_routing_files, load_routing
-from evalgate.suite.rows import with_rows
+from evalgate.suite.rows import has_table, with_rows
 from evalgate.suite.rules import RuleLoader
 from evalgate.suite.selection import select, shard_of
 from evalgate.suite.shared_graders import SharedGraderLoader
@@ -69,9 +69,10 @@ def _build(definitions: Sequence[CaseDefinition], builder: CaseBuilder, problems
     for definition in definitions:
         folder = definition.folder
         try:
-            if case := builder.build(definition):
+            # A table that is still whole has an error, and its placeholders would only cause more.
+            if case := not has_table(definition) and builder.build(definition):
                 row = folder.row
-                yield replace(case, dir=f"{case.dir}/{row.name}") if row else case
+                yield replace(case, dir=f"{case.dir}/{row.name}", table=row.place.file) if row else case
         except OSError as error:
             message = f"{quoted(error.filename)} cannot be read: {error.strerror}."
             definition.problems.error(Place(definition.file), message, "Check its path and its permissions.")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from evalgate.graders.registry import Grader
 from evalgate.text import inert
@@ -150,6 +150,9 @@ class MockServer:
     plugin: str | None = None
     warnings: tuple[str, ...] = ()
 
+    # False for the mocks of commands, which Claude Code is not told of.
+    is_mcp: ClassVar[bool] = True
+
     @property
     def registered_name(self) -> str:
         return f"plugin_{self.plugin}_{self.name}" if self.plugin else self.name
@@ -164,7 +167,7 @@ class MockServer:
 
 
 def mocked_tools(servers: Iterable[MockServer]) -> set[str]:
-    return {server.full_name(tool.name) for server in servers for tool in server.tools}
+    return {server.full_name(tool.name) for server in servers if server.is_mcp for tool in server.tools}
 
 
 @dataclass(frozen=True)
@@ -175,6 +178,8 @@ class Rules:
     min_delta: float | None = None
     two_arms: bool = True
     allow_hook_failures: bool = False
+    # Each key of `BudgetGates` that is set, with its limit.
+    budget: tuple[tuple[str, float], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,6 +215,8 @@ class Case:
     from_repository: bool = False
     # It asserts that the plugin stays out of the way, so its Δ is rightly zero.
     must_not_trigger: bool = False
+    # The file with the table that it is a row of. The last part of `dir` is then the row's name, and no folder.
+    table: Path | None = None
 
     @property
     def has_judge(self) -> bool:
