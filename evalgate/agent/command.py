@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import quote
 
+from evalgate.formats.dialogue import ENTER_PLAN_TOOL
 from evalgate.formats.messages import Json
 from evalgate.formats.trace import Event, is_init, parse_event
 from evalgate.plan.grants import FILE_READERS, FILE_WRITERS, tool_of
@@ -18,7 +19,8 @@ from evalgate.sandbox.base import Sandbox
 from evalgate.sandbox.box import Box, Layout
 from evalgate.suite.model import mocked_tools
 
-_HEADLESS = "-p --output-format stream-json --verbose --permission-mode dontAsk --setting-sources user"
+PERMISSION_MODE = "dontAsk"
+_HEADLESS = f"-p --output-format stream-json --verbose --permission-mode {PERMISSION_MODE} --setting-sources user"
 # As long as a timer can be. The gateway decides when to give up.
 _PATIENCE_MS = 2_000_000_000
 _CLAUDE_SWITCHES = {
@@ -60,16 +62,20 @@ _HOME = {
     "config/.claude.json": '{"hasCompletedOnboarding": true}',
 }
 _FOLDERS = ("home/cwd", "home/.git/objects", "home/.git/refs/heads", "tmp")
+# Every name in Claude Code's own folder but `plans`. A rule cannot make an exception.
+_ALL_BUT_PLANS = ("[-._0-9a-oq-z]*", "p[a-km-z]*", "pl[b-z]*")
 _SECONDS_TO_START = 180
 
 
 def permission_arguments(job: Job, layout: Layout, *, contained: bool) -> list[str]:
     """A confined Claude Code takes grants from its command line alone."""
     allowed = [*_allowed(job.plan.grants.allowed, layout), *sorted(mocked_tools(job.case.mocks))]
+    private = _ALL_BUT_PLANS if ENTER_PLAN_TOOL in job.plan.grants.tools else ("**",)
     denied = [
         *job.plan.grants.denied,
-        *_rules("Read", layout.config, PurePosixPath("/proc")),
-        *_rules("Edit", layout.config, layout.root / "inputs", *layout.plugins),
+        *(f"{tool}(/{layout.config}/{name})" for tool in ("Read", "Edit") for name in private),
+        *_rules("Read", PurePosixPath("/proc")),
+        *_rules("Edit", layout.root / "inputs", *layout.plugins),
     ]
     if job.project:
         # Claude Code loads these as they change, so an agent could write itself a hook, which needs no grant.
@@ -180,6 +186,8 @@ def run_arguments(job: Job, layout: Layout, *, contained: bool) -> list[str]:
     optional = {
         f"--model={job.variant.model}": job.variant.model,
         "--input-format=stream-json": job.driver.converses,
+        # Without it, Claude Code offers no tool that needs a user.
+        "--permission-prompt-tool=stdio": case.user,
         f"--append-system-prompt-file={layout.config}/append.md": case.append_system_prompt,
         f"--resume={layout.config}/history.jsonl": case.history_file,
         # The id shows in paths that the model sees.
@@ -192,13 +200,20 @@ def run_arguments(job: Job, layout: Layout, *, contained: bool) -> list[str]:
     return headless(
         layout,
         f"--max-turns={case.max_turns}",
-        f"--tools={','.join(grants.tools)}",
+        f"--tools={','.join(_tools(job))}",
         f"--mcp-config={layout.config}/mcp.json",
         *project_arguments(job),
         *permission_arguments(job, layout, contained=contained),
         *(f"--add-dir={layout.root}/inputs/{name}" for name in job.plan.input_files),
         *(argument for argument, wanted in optional.items() if wanted),
     )
+
+
+def _tools(job: Job) -> list[str]:
+    """A plan is written to a file, and Claude Code allows that file alone where these two are not granted."""
+    grants = job.plan.grants
+    for_plans = ("Write", "Edit") if ENTER_PLAN_TOOL in grants.tools else ()
+    return list(dict.fromkeys([*grants.tools, *(tool for tool in for_plans if tool not in grants.denied)]))
 
 
 def claude_settings(job: Job, layout: Layout, sandbox: Sandbox) -> dict[str, Any]:

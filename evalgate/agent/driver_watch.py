@@ -1,14 +1,10 @@
 """Shows a run to its driver before each turn, so that the driver can end it there."""
 
-import asyncio
-from contextlib import suppress
-
 from evalgate.agent.live_trace import LiveTrace
 from evalgate.drivers.base import Driver
 from evalgate.formats.messages import Json
 from evalgate.formats.trace import Trace, blocks_of
 
-_POLL_SECONDS = 0.01
 # If the trace lags for longer than this, the run only takes a turn more than it needs.
 _LONGEST_LAG_SECONDS = 2
 
@@ -35,11 +31,6 @@ class DriverWatch:
         return await self._driver.is_decided(Trace(self._output.text))
 
     async def _catch_up(self, messages: list[Json]) -> None:
-        """A request can overtake the output that Claude Code wrote before it."""
         latest = next(message for message in reversed(messages) if message["role"] == "user")
         calls = (block.get("tool_use_id") for block in blocks_of({"message": latest}))
-        results = [f'"tool_use_id":"{call}"' for call in calls if call]
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_LONGEST_LAG_SECONDS):
-                while not all(map(self._output.text.rpartition("\n")[0].__contains__, results)):
-                    await asyncio.sleep(_POLL_SECONDS)
+        await self._output.shows_results([call for call in calls if call], _LONGEST_LAG_SECONDS)

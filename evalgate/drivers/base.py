@@ -1,11 +1,21 @@
 """What every driver offers, and the usual one."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from evalgate.formats.messages import Json
-from evalgate.formats.trace import Trace
+from evalgate.formats.trace import ToolCall, Trace
+from evalgate.graders.evidence import Ask
 from evalgate.suite.model import Case
+
+
+class Response(NamedTuple):
+    """What the agent is told when it has asked the user something through a tool."""
+
+    text: str
+    # The user answered, or approved.
+    agrees: bool
+    unanswered: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -28,9 +38,13 @@ class Driver:
         """The driver that this case asks for, if it is of this class."""
         return cls()
 
-    async def next_message(self, trace: Trace) -> str | None:
+    async def next_message(self, trace: Trace, ask: Ask) -> str | None:
         """What the user says to the answer that ends this trace. None ends the run."""
         return None
+
+    async def respond(self, call: ToolCall, trace: Trace, ask: Ask) -> Response:
+        """To a call of AskUserQuestion or ExitPlanMode, which only a case with a `user` is offered."""
+        return Response("The user is away.", agrees=False)
 
     async def is_decided(self, trace: Trace) -> bool:
         """Asked before each turn but the first, a subagent's too, with the trace so far. True ends the run there."""

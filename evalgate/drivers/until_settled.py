@@ -26,7 +26,8 @@ class UntilSettled(Driver):
     @classmethod
     def for_case(cls, case: Case) -> Self | None:
         # A later call to a mock can abort the run, which scores 0. A closing hook that cannot start fails the case.
-        if case.mocks or any(plugin.has_closing_hooks for plugin in case.plugins):
+        # A script costs nothing, so it is played to its end.
+        if case.steps or case.mocks or any(plugin.has_closing_hooks for plugin in case.plugins):
             return None
         if case.rules.budget:
             # A budget is for the whole run.

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,8 +11,11 @@ from evalgate.agent import command
 from evalgate.agent.driver_watch import DriverWatch
 from evalgate.agent.live_trace import LiveTrace
 from evalgate.agent.plugin_faults import hook_faults, server_faults, skill_faults
+from evalgate.agent.step_player import StepPlayer
+from evalgate.agent.user_side import UserSide
 from evalgate.digests import digest
 from evalgate.engine import ending
+from evalgate.engine.activity import agent_activity
 from evalgate.engine.follower import LeftRoute, Route
 from evalgate.engine.judge import RunJudge
 from evalgate.engine.project_workspace import fill_workspace, restore_settings
@@ -25,6 +28,7 @@ from evalgate.engine.stopwatch import Stopwatch
 from evalgate.errors import RetryRun, UserError
 from evalgate.formats.messages import Json, Usage
 from evalgate.formats.trace import Trace
+from evalgate.gateway.playback import SCRIPTED_PROVIDER
 from evalgate.gateway.session import RunClock, Session
 from evalgate.mocks.commands import install_commands
 from evalgate.mocks.session import MockSession
@@ -62,6 +66,7 @@ class RunAttempt:
         self._mocks = MockSession(job.mocks, judge)
         self._egress = Egress(job.plan.grants.hosts, services.environ)
         self._stop: ending.Stop | None = None
+        self._player: StepPlayer | None = None
         self._session = Session(
             judge.account,
             turns,
@@ -81,13 +86,13 @@ class RunAttempt:
         job, services, turns = self._job, self._services, self._session.turns
         writable = tuple(name for names in route.tripwires for name in names) if route else ()
         async with (
-            services.machine.place(self._session.account, alone=alone) as place,
+            services.machine.place(None if job.case.steps else self._session.account, alone=alone) as place,
             services.sandbox.open(job.replay_scope, list(map(services.files.staged, job.plugins)), writable) as box,
             self._egress.serving(box.proxy),
             StartingFiles() as start,
         ):
             started_at, day = timestamp(), today(services.environ, contained=services.sandbox.contained)
-            if job.plugins and job.hermetic and (services.store.writes or route):
+            if job.plugins and job.hermetic and not job.case.steps and (services.store.writes or route):
                 self._session.listener = self.recorder = Recorder(job, services, box, turns, route)
                 await self.recorder.watch_plugins()
             before = await self._set_up(box, place, commit_time, route)
@@ -118,8 +123,11 @@ class RunAttempt:
                 await start.compare(workspace)
             except TooLarge as error:
                 raise UserError(f"The run cannot be graded: {error}. Have it leave less behind.") from error
+        facts.hooks_left_out = output.hooks_left_out
         facts.days = sorted({day.isoformat(), *turns.other_days})
         oldest = min((turn.recorded_at for turn in turns.played.values()), default=time.time())
+        if job.case.steps:
+            return FinishedRun(facts, trace, workspace, "scripted", oldest)
         if turns.live_turns == len(turns.played):
             return FinishedRun(facts, trace, workspace, "live", oldest)
         return FinishedRun(facts, trace, workspace, "continued" if turns.live_turns else "replayed", oldest)
@@ -145,18 +153,25 @@ class RunAttempt:
     async def _converse(self, box: Box, place: Place) -> tuple[Finished, LiveTrace]:
         job, services, session = self._job, self._services, self._session
         session.processors, stopwatch = place, Stopwatch(box, place, session.clock)
-        output = LiveTrace(lambda: stopwatch.is_starved, ending.timer_fired)
+        output = LiveTrace(lambda: stopwatch.is_starved, ending.timer_fired, keeps_hooks=job.case.shows_hooks)
+        place.activity = partial(agent_activity, session.clock, output.tail)
         self._watch = DriverWatch(job.driver, output)
         session.is_decided = self._watch.is_decided
         if self.recorder:
             await self.recorder.begin(output)
-        environment = command.claude_environment(box, services.provider, session.token)
+        if job.case.steps:
+            self._player = StepPlayer(job.case.steps, box.layout)
+            session.script = self._player.reply
+        provider = SCRIPTED_PROVIDER if job.case.steps else services.provider
+        environment = command.claude_environment(box, provider, session.token)
         environment |= (
             command.proxy_environment(box, services.sandbox) | command.project_environment(job) | job.plan.env
         )
         environment |= await install_commands(box, job.mocks, f"{box.gateway.url}/{session.token}")
         arguments = command.run_arguments(job, box.layout, contained=services.sandbox.contained)
-        stdin = self._user_messages(output) if job.driver.converses else job.case.prompt.encode()
+        user = UserSide(job.driver, output, session, self._judge) if job.driver.converses else None
+        talking = [asyncio.create_task(user.talk(job.case.prompt))] if user else []
+        stdin = user.stdin() if user else job.case.prompt.encode()
         claude = asyncio.create_task(box.run(arguments, env=environment, stdin=stdin, on_stdout=output.feed))
         timing = asyncio.create_task(stopwatch.run())
         events: list[asyncio.Future[Any]] = [claude, timing, session.failure]
@@ -172,16 +187,7 @@ class RunAttempt:
                 box.interrupt()
             return await claude, output
         finally:
-            await cancel_and_wait(claude, timing)
-
-    async def _user_messages(self, output: LiveTrace) -> AsyncIterator[bytes]:
-        message: str | None = self._job.case.prompt
-        while message is not None:
-            answered = output.next_answer()
-            yield command.user_message(message)
-            await answered
-            with self._session.clock.paused():
-                message = await self._job.driver.next_message(Trace(output.text))
+            await cancel_and_wait(claude, timing, *talking)
 
     async def _raise_if_broken(self, timing: asyncio.Task[None], output: LiveTrace) -> None:
         session = self._session
@@ -243,7 +249,7 @@ class RunAttempt:
             requests_alone=requests_alone(session.turns),
             mock_cost=self._judge.live_cost,
             models=sorted({turn.model for turn in turns if turn.model}),
-            error=ended.error,
+            error=ended.error or (self._player.unplayed if self._player and not mocks.aborted else None),
             limit_hit=ended.limit_hit,
             aborted=mocks.aborted.model_dump() if mocks.aborted else None,
             mock_calls=mocks.calls if self._job.mocks else None,

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from evalgate.config import Settings
+from evalgate.formats.dialogue import USER_TURN, unanswered_questions, user_turns
 from evalgate.formats.messages import Usage
 from evalgate.formats.skill_choices import skills_chosen
-from evalgate.formats.trace import Event, Trace
+from evalgate.formats.trace import Event, Trace, text_of
 from evalgate.git import ask_git
 from evalgate.graders.evidence import UnreadableFile
 from evalgate.graders.fitting import fair_share
@@ -182,6 +183,7 @@ class RunWriter:
             failed_tool_calls=_failed_tool_calls(trace),
             refused_hosts=hide(facts.refused_hosts),
             plugin_faults=[PluginFault(**fault) for fault in hide(facts.plugin_faults)],
+            unanswered=[shorten(question, _LEAST_PER_STEP) for question in unanswered_questions(trace)] or None,
             transcript=_transcript(trace, self.allowance),
             files=_created_files(workspace, self.allowance),
         )
@@ -227,7 +229,8 @@ def _failed_tool_calls(trace: Trace) -> int:
 
 
 def _turns(trace: Trace) -> int:
-    if trace.result and isinstance(counted := trace.result.get("num_turns"), int):
+    # Claude Code counts afresh after each message of the user.
+    if trace.result and user_turns(trace) <= 1 and isinstance(counted := trace.result.get("num_turns"), int):
         return counted
     return len({str(event["message"].get("id")) for event, _ in trace.blocks() if event.get("type") == "assistant"})
 
@@ -235,10 +238,7 @@ def _turns(trace: Trace) -> int:
 def _text(block: dict[str, Any]) -> str:
     if block.get("type") == "tool_use":
         return json.dumps(block.get("input"), ensure_ascii=False)
-    content = block.get("text") or block.get("thinking") or block.get("content") or ""
-    if isinstance(content, list):
-        return "\n".join(str(part.get("text") or f"[{part.get('type')}]") for part in content if isinstance(part, dict))
-    return str(content)
+    return text_of(block.get("text") or block.get("thinking") or block.get("content"))
 
 
 def _step(event: Event, block: dict[str, Any], limit: int) -> Step:
@@ -249,6 +249,8 @@ def _step(event: Event, block: dict[str, Any], limit: int) -> Step:
         step.kind, step.tool = "tool_call", str(block.get("name"))
     elif event.get("type") == "assistant":
         step.kind = "thinking" if block.get("type") == "thinking" else "text"
+    elif USER_TURN in event:
+        step.kind = "user"
     return step
 
 

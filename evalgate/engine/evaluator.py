@@ -48,6 +48,10 @@ from evalgate.suite.model import Problem, Suite
 from evalgate.tasks import both, in_thread, together
 
 _ROOM_FOR_A_LONG_ANSWER = 8192
+_WITHOUT_A_CREDENTIAL = (
+    "There is no credential for the model, so only scripted cases and recorded runs are scored. "
+    "Set ANTHROPIC_API_KEY for the rest."
+)
 
 
 @asynccontextmanager
@@ -105,8 +109,12 @@ class Evaluator:
 
     async def _start(self, cleanup: AsyncExitStack) -> None:
         settings, environ, provider = self._settings, self._environ, self.provider
-        if not (settings.dry_run or settings.cache == "only"):
-            await provider.check(settings.judge_model if self._needs_a_judge() else None)
+        if not (settings.dry_run or settings.cache == "only") and self._needs_a_model():
+            if not provider.credential and any(case.steps for case in self._suite.cases):
+                settings = self._settings = replace(settings, cache="only")
+                self._emit(Notice(_WITHOUT_A_CREDENTIAL, is_warning=True))
+            else:
+                await provider.check(settings.judge_model if self._needs_a_judge() else None)
         self._claude = find_claude(settings.claude)
         self.claude_version = claude_version(self._claude)
         upstream = await cleanup.enter_async_context(aclosing(Upstream(provider, environ)))
@@ -291,7 +299,7 @@ class Evaluator:
             # Digesting a large suite takes a while, and a signal must still get through.
             await asyncio.sleep(0)
         to_execute = [] if self._settings.dry_run else [job for job in jobs if not self._is_recorded(job)]
-        loading_prices = [in_thread(self._prices.load)] if to_execute else []
+        loading_prices = [in_thread(self._prices.load)] if any(not job.case.steps for job in to_execute) else []
         await together([self._preflight.check(jobs, to_execute), *loading_prices])
         problems = [*planner.take_problems(), *self._preflight.take_problems()]
         return [job for job in jobs if self._preflight.loads(job.plugins)], problems
@@ -302,11 +310,14 @@ class Evaluator:
         match = self._services.reuse.best(job)
         return bool(match and match.is_whole and match.is_certain and self._services.store.has(match.recording.run))
 
+    def _needs_a_model(self) -> bool:
+        return self._needs_a_judge() or not all(case.steps for case in self._suite.cases)
+
     def _needs_a_judge(self) -> bool:
         """Without cases, the evaluator is only there to ask the judge."""
         cases = self._suite.cases
         judged = not self._settings.free_only and any(case.has_judge for case in cases)
-        return judged or not cases or any(case.has_agent_mock for case in cases)
+        return judged or not cases or any(case.has_agent_mock or case.has_persona for case in cases)
 
     def _warm_up_judge(self, jobs: Sequence[Job]) -> None:
         if self._settings.cache != "only" and any(job.plan.judging and not self._is_recorded(job) for job in jobs):

@@ -57,7 +57,7 @@ class JobRunner:
         if run.mocks:
             run.mocks["calls"]["costUsd"] = 0 if run.source == "reused" else finished.facts.mock_cost
         job.mock_recordings = self._services.secrets.redact_excerpts(finished.facts.mock_recordings)
-        is_own_slot = job.plugins in ((), job.case.plugins)
+        is_own_slot = job.plugins in ((), job.case.plugins) and not job.case.steps
         if job.may_record and is_own_slot and (run.source != "reused" or account.spent):
             last_run = {
                 "inputs": job.inputs,

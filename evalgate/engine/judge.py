@@ -1,4 +1,4 @@
-"""Asks the judge model for graders and agent mocks: recorded answers first, and never a bad reply."""
+"""Asks the judge model for graders, agent mocks and personas: recorded answers first, and never a bad reply."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -191,8 +191,8 @@ class RunJudge:
                 model = self._services.settings.judge_model
                 raise Unscored(
                     "judge_refused",
-                    f"{model} refused to answer as a judge or an agent mock. "
-                    "Reword the criteria or the mock, or choose another --judge-model.",
+                    f"{model} refused to answer as a judge, an agent mock or a persona. "
+                    "Reword the criteria, the mock or the persona, or choose another --judge-model.",
                 )
             if reply.error:
                 fault = reply.error

@@ -47,6 +47,9 @@ class Obtainer:
 
     async def finished_run(self) -> FinishedRun:
         job, services = self._job, self._services
+        if job.case.steps:
+            # It costs nothing, so it is played every time, and nothing of it is recorded.
+            return (await self._attempts(services.started_at, None, live=True))[0]
         match = await self._certain_match()
         if match and match.is_whole and (reused := load_run(services.store, match.recording.run, services.secrets)):
             if not self._is_outdated(reused):

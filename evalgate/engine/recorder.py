@@ -199,7 +199,7 @@ class Recorder:
             if self._was_calm or not tries_left:
                 break
             await asyncio.sleep(_CALM_SECONDS)
-        return self._was_calm and not self._output.has_background_tasks
+        return self._was_calm and not (self._output.has_background_tasks or self._output.has_planned)
 
     def _close_checkpoint(self, replied_at: float) -> None:
         self.checkpoints.append(replace(self._next, replied_at=replied_at))

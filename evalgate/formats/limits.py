@@ -12,6 +12,8 @@ FAULTY_VALUES = 200
 # The regex engine compiles alternatives by recursion, and some tens of thousands of them overflow its stack.
 REGEX_CHARACTERS = 10_000
 TABLE_ROWS = 1000
+AGENT_STEPS = 100
+USER_REPLIES = 50
 FOLDER_DEPTH = 64
 SUITE_FOLDERS = 100_000
 COPY_ENTRIES = 200_000

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import orjson
 
 Event = dict[str, Any]
+Outcome = Literal["ok", "denied", "error"]
 
 # A backslash pair and a whole surrogate pair are matched only to step over them.
 _HALF_CHARACTER = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
@@ -20,6 +21,15 @@ class ToolCall:
 
     name: str
     input: Any
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """How a call ended, and the text that the agent got back."""
+
+    outcome: Outcome
+    text: str
 
 
 class Trace:
@@ -39,10 +49,23 @@ class Trace:
     @cached_property
     def tool_calls(self) -> list[ToolCall]:
         return [
-            ToolCall(block.get("name", ""), block.get("input"))
+            ToolCall(block.get("name", ""), block.get("input"), block.get("id", ""))
             for _, block in self.blocks()
             if block.get("type") == "tool_use"
         ]
+
+    @cached_property
+    def tool_results(self) -> dict[str, ToolResult]:
+        """By the call's id. A call that was cut off has none."""
+        denied = {call for event in self.events for call in _denied_calls(event)}
+        return {
+            str(call): ToolResult(
+                "ok" if not block.get("is_error") else "denied" if call in denied else "error",
+                text_of(block.get("content")),
+            )
+            for _, block in self.blocks()
+            if (call := block.get("tool_use_id")) and block.get("type") == "tool_result"
+        }
 
     @cached_property
     def last_message(self) -> str:
@@ -65,6 +88,21 @@ def blocks_of(event: Event) -> list[dict[str, Any]]:
     message = event.get("message")
     content = message.get("content") if isinstance(message, dict) else None
     return [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+
+
+def text_of(content: Any) -> str:
+    """Of a tool's result, which is text or a list of blocks."""
+    if isinstance(content, list):
+        return "\n".join(str(part.get("text") or f"[{part.get('type')}]") for part in content if isinstance(part, dict))
+    return str(content or "")
+
+
+def _denied_calls(event: Event) -> Iterator[str]:
+    """The result lists them too late for a stopped run, but older versions of Claude Code have no other list."""
+    yield from (denial.get("tool_use_id") for denial in event.get("permission_denials") or ())
+    for about in event.get("tool_result_meta") or ():
+        if (about.get("permission_decision") or {}).get("decision") == "reject":
+            yield about.get("id")
 
 
 def is_init(line: str) -> bool:

@@ -13,6 +13,7 @@ from aiohttp import web
 from evalgate.errors import UserError
 from evalgate.formats.messages import Json
 from evalgate.gateway.attempt import Call, Refused, forwardable
+from evalgate.gateway.playback import SCRIPTED_PROVIDER, play
 from evalgate.gateway.prices import Demand
 from evalgate.gateway.relay import Relay
 from evalgate.gateway.session import Session
@@ -117,10 +118,19 @@ class Gateway:
         if not isinstance(call, Call):
             return call
         with session.clock.paused():
-            return await self._answer(call)
+            if session.processors:
+                session.processors.use(0)
+            if session.amend:
+                body = call.conversation.body
+                call = replace(
+                    call, conversation=Conversation(body | {"messages": await session.amend(body["messages"])})
+                )
+            return await (play(call, session.script) if session.script else self._answer(call))
 
     def _call(self, session: Session, request: web.BaseRequest, target: str, body: Json) -> Call | web.Response:
-        endpoint = self._provider.endpoint(target.partition("?")[0], {"model": ""} | body)
+        endpoint = (SCRIPTED_PROVIDER if session.script else self._provider).endpoint(
+            target.partition("?")[0], {"model": ""} | body
+        )
         if endpoint is None:
             return _error(404, "not_found_error", "only the model endpoints are served")
         if not endpoint.model.strip():
@@ -133,8 +143,6 @@ class Gateway:
 
     async def _answer(self, call: Call) -> web.Response:
         session = call.session
-        if session.processors:
-            session.processors.use(0)
         if call.is_agents_turn and call.demand and session.is_decided and not session.was_decided:
             decided = await session.is_decided(call.conversation.body["messages"], call.agent is None)
             session.was_decided |= decided

@@ -148,6 +148,11 @@ class Session:
     # Is given each agent's turn: its messages, and whether it is the main agent's. After True, no turn is answered.
     is_decided: Callable[[list[Json], bool], Awaitable[bool]] | None = None
 
+    # Is given each request's messages, and returns those that the model is to see.
+    amend: Callable[[list[Json]], Awaitable[list[Json]]] | None = None
+    # Stands in for the model. It is given each `gateway.attempt.Call`, and returns the content of the reply.
+    script: Callable[[Any], list[Json]] | None = None
+
     token: str = field(default_factory=lambda: secrets.token_hex(16))
     # Set to the reason why the attempt must end.
     failure: asyncio.Future[Exception] = field(default_factory=asyncio.Future)

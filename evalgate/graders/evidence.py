@@ -3,13 +3,16 @@
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Protocol
 
+from pydantic import Field
+
+from evalgate.formats import dialogue, hook_output
 from evalgate.formats.file_changes import FileChange
 from evalgate.formats.javascript import stringify
 from evalgate.formats.trace import Trace
 from evalgate.graders.base import KeyProblem, MissingEvidence, Spec, never_passes
-from evalgate.text import quoted
+from evalgate.text import count, quoted
 
 if TYPE_CHECKING:
     from evalgate.graders.command import CommandGrader
@@ -19,7 +22,24 @@ _LABELS = {
     "trace": "the trace",
     "files": "the list of created files",
     "mock_calls": "the mock calls",
+    "conversation": "the conversation",
+    "replies": "the agent's replies",
+    "tool_results": "the tools' results",
+    "hooks": "what the hooks said",
+    "hook_context": "what the hooks added to the context",
 }
+_FROM_THE_TRACE: dict[str, Callable[[Trace], str]] = {
+    "last_message": lambda trace: trace.last_message,
+    "trace": lambda trace: trace.text.removesuffix("\n"),
+    "conversation": dialogue.conversation,
+    "replies": lambda trace: "\n\n".join(dialogue.replies(trace)),
+    "tool_results": lambda trace: "\n".join(
+        result.text for call in trace.tool_calls if (result := trace.tool_results.get(call.id))
+    ),
+    "hooks": hook_output.hooks_said,
+    "hook_context": hook_output.context_added,
+}
+HOOK_TARGETS = ("hooks", "hook_context")
 
 
 class UnreadableFile(Exception):
@@ -94,11 +114,31 @@ class FileTarget(Spec):
     path: str
 
 
-Target = Literal["last_message", "trace", "files", "mock_calls"] | FileTarget
+class ReplyTarget(Spec):
+    """The agent's reply in one turn of a conversation, as a grader's `target` or `focus`."""
+
+    source: Literal["reply"]
+    turn: int = Field(ge=1, description="1 is the reply to the prompt, and 2 that to the first follow-up.")
+
+
+Target = (
+    Literal[
+        "last_message",
+        "trace",
+        "files",
+        "mock_calls",
+        "conversation",
+        "replies",
+        "tool_results",
+        "hooks",
+        "hook_context",
+    ]
+    | Annotated[FileTarget | ReplyTarget, Field(discriminator="source")]
+)
 
 
 def target_problems(key: str, target: Target) -> Iterator[KeyProblem]:
-    if isinstance(target, str):
+    if not isinstance(target, FileTarget):
         return
     path = PurePosixPath(target.path)
     if path.is_absolute() or ".." in path.parts or not path.parts:
@@ -108,16 +148,20 @@ def target_problems(key: str, target: Target) -> Iterator[KeyProblem]:
 
 
 def target_label(target: Target) -> str:
+    if isinstance(target, ReplyTarget):
+        return f"the reply in turn {target.turn}"
     return f"the file {target.path}" if isinstance(target, FileTarget) else _LABELS[target]
 
 
 def target_text(target: Target, evidence: Evidence) -> str:
     if isinstance(target, FileTarget):
         return decode_text(target_bytes(target, evidence))
-    if target == "last_message":
-        return evidence.trace.last_message
-    if target == "trace":
-        return evidence.trace.text.removesuffix("\n")
+    if isinstance(target, ReplyTarget):
+        if target.turn > len(replies := dialogue.replies(evidence.trace)):
+            raise MissingEvidence(f"the conversation ended after {count(len(replies), 'turn')}")
+        return replies[target.turn - 1]
+    if target in _FROM_THE_TRACE:
+        return _FROM_THE_TRACE[target](evidence.trace)
     if target == "files":
         return "\n".join(created_files(evidence))
     if evidence.mock_calls is None:

@@ -32,6 +32,8 @@ _REFERENCE = "This is the trace of a reference run. It sets the bar, and is not 
 _LAYOUTS = {
     "trace": " It has one JSON object for each step, and a subagent's steps follow the call that started it.",
     "files": " It has one path on each line, and not the files' contents.",
+    "conversation": " Each message starts with its speaker. Only Claude is graded, and not the user.",
+    "hooks": " Each entry has a hook's event, the name of a field of its output, and the field's value.",
     "mock_calls": " It has one JSON object for each call of a tool, with the tool's answer.",
 }
 

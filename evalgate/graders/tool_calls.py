@@ -8,12 +8,12 @@ from pydantic import Field
 
 from evalgate.formats import regex_pool
 from evalgate.formats.javascript import stringify
-from evalgate.formats.trace import Trace
+from evalgate.formats.trace import Outcome, ToolCall, Trace
 from evalgate.graders.base import Grade, GraderSpec, KeyProblem, Spec, never_fails, never_passes
 from evalgate.graders.evidence import GradingContext
 from evalgate.graders.fitting import excerpt
 from evalgate.graders.regex import regex_literal, regex_problems
-from evalgate.text import count, quoted, shorten
+from evalgate.text import count, one_line, quoted, shorten
 
 
 class ToolPattern(Spec):
@@ -41,22 +41,43 @@ class ToolUsedGrader(GraderSpec):
     type: Literal["tool_used"] = "tool_used"
     tool: str
     input_match: str | None = None
+    outcome: Outcome | None = Field(default=None, description="Counts only the calls that ended so.")
+    output_match: str | None = Field(default=None, description="Counts only the calls whose result matches.")
     min: int | None = Field(default=None, ge=0)
     max: int | None = Field(default=None, ge=0)
 
     async def grade(self, context: GradingContext) -> Grade:
-        trace, wanted, least = context.evidence.trace, self._pattern, self._least
-        calls = len(await wanted.positions_in(trace))
+        trace, least = context.evidence.trace, self._least
+        calls = await self._count(trace)
         passed = least <= calls and (self.max is None or calls <= self.max)
-        explanation = f"{wanted.label} was called {count(calls, 'time')}; expected {_range(least, self.max)}"
-        return Grade(passed, explanation, None if passed else _calls_made(trace, self.tool))
+        explanation = f"{self._pattern.label} was called {count(calls, 'time')}{self._ending}; "
+        explanation += f"expected {_range(least, self.max)}"
+        evidence = None if passed else _calls_made(trace, self.tool, with_results=bool(self._ending))
+        return Grade(passed, explanation, evidence)
+
+    async def _count(self, trace: Trace) -> int:
+        positions = await self._pattern.positions_in(trace)
+        if not self._ending:
+            return len(positions)
+        results = (trace.tool_results.get(trace.tool_calls[position].id) for position in positions)
+        texts = [result.text for result in results if result and self.outcome in (None, result.outcome)]
+        if self.output_match is None:
+            return len(texts)
+        return sum(index is not None for index in await regex_pool.find(self.output_match, "", texts))
+
+    @property
+    def _ending(self) -> str:
+        """What it asks of a call's result, as explanations put it."""
+        wanted = [f"outcome {self.outcome}"] if self.outcome else []
+        wanted += [] if self.output_match is None else [f"output {regex_literal(self.output_match)}"]
+        return f" with {' and '.join(wanted)}" if wanted else ""
 
     @property
     def can_settle(self) -> bool:
         return True
 
     async def is_settled(self, trace: Trace) -> bool:
-        calls = len(await self._pattern.positions_in(trace))
+        calls = await self._count(trace)
         return calls >= self._least if self.max is None else calls > self.max
 
     @property
@@ -71,6 +92,7 @@ class ToolUsedGrader(GraderSpec):
         least = 1 if self.min is None else self.min
         yield from _tool_name_problems("tool", self.tool, is_required=least > 0)
         yield from regex_problems("input_match", self.input_match)
+        yield from regex_problems("output_match", self.output_match)
         if self.max == 0 and self.min is None:
             yield never_passes("max", "`max` is 0, and `min` is 1 by default", "Add `min: 0`.")
         elif self.max is not None and self.max < least:
@@ -124,10 +146,19 @@ class ToolOrderGrader(GraderSpec):
         return super().config() | {key: {"tool": side} for key, side in sides.items() if isinstance(side, str)}
 
 
-def _calls_made(trace: Trace, tool: str) -> str | None:
+def _calls_made(trace: Trace, tool: str, *, with_results: bool = False) -> str | None:
     """Lists the calls of this tool. If there were none it lists all calls, so that a misspelt name shows."""
     calls = [call for call in trace.tool_calls if call.name == tool] or trace.tool_calls
-    return excerpt("\n".join(f"{call.name} {shorten(stringify(call.input), 300)}" for call in calls)) or None
+    lines = (
+        f"{call.name} {shorten(stringify(call.input), 300)}{_result(trace, call) if with_results else ''}"
+        for call in calls
+    )
+    return excerpt("\n".join(lines)) or None
+
+
+def _result(trace: Trace, call: ToolCall) -> str:
+    result = trace.tool_results.get(call.id)
+    return f" → {result.outcome}: {one_line(result.text, 300)}" if result else " → no result"
 
 
 def _range(least: int, most: int | None) -> str:

@@ -131,6 +131,8 @@ class Estimator:
         agent = agent or self._price(_USUAL_QUERY if _is_query(job) else _USUAL_RUN, model)
         judges = sum(grader.calls_a_judge for grader in job.case.graders) if judging else 0
         judge = judge or judges * self._price(_USUAL_JUDGING, _model_name(self._judge_model, job))
+        if job.case.steps:
+            return Estimate(reused=False, recorded=False, measured=True, cost=judge)
         if match and match.checks_hooks and last and last.value["cause"].startswith(HOOK_DIFFERED):
             match = match.cut(0, HOOK_DIFFERED)
         if match and match.is_whole:

@@ -10,6 +10,7 @@ from typing import Any
 from evalgate import values
 from evalgate.config import MODEL_VARIABLES, GrantSettings
 from evalgate.errors import UserError
+from evalgate.formats.dialogue import ENTER_PLAN_TOOL, PLAN_TOOL, QUESTION_TOOL
 from evalgate.graders import registry as specs
 from evalgate.secrets import Secrets
 from evalgate.suite.model import Case, Plugin, Problem, UserOption, mocked_tools, tool_prefix
@@ -23,6 +24,7 @@ _TASK_TOOLS = ("TaskCreate", "TaskGet", "TaskList", "TaskUpdate")
 READ_ONLY = (*_ALWAYS, *FILE_READERS, *_TASK_TOOLS, "TodoWrite", "Task")
 _OFFLINE = ("Bash", *FILE_WRITERS)
 GATED = (*_OFFLINE, "WebFetch", "WebSearch")
+_NEED_A_USER = (QUESTION_TOOL, ENTER_PLAN_TOOL, PLAN_TOOL)
 _SHORTEST_SENSITIVE = 8
 _OLD_NAMES = {"Task": "Agent", "TodoWrite": "TaskCreate", "MultiEdit": "Edit", "SlashCommand": "Skill"}
 
@@ -56,7 +58,7 @@ def grants_for(case: Case, settings: GrantSettings, *, contained: bool) -> Grant
     denied = (*case.disallowed_tools, *settings.disallow_tools)
     wanted = [rule for rule in case.allowed_tools if tool_of(rule) in self_service]
     allowed = tuple(dict.fromkeys(rule for rule in (*wanted, *settings.allow_tools) if tool_of(rule) not in denied))
-    tools = _offered({tool_of(rule) for rule in allowed}) - set(denied)
+    tools = _offered({*map(tool_of, allowed), *(_NEED_A_USER if case.user else ())}) - set(denied)
     domains = (re.fullmatch(r"WebFetch\(\s*domain:\s*(\S+?)\s*\)", rule) for rule in allowed)
     return Grants(
         tools=tuple(sorted(tools)),
@@ -171,6 +173,7 @@ def grant_problems(case: Case, grants: Grants, settings: GrantSettings) -> list[
                 message = f"grader {grader.name} looks for {tool}, but the plugin declares no server {server}"
                 fix = f"Declare it in .mcp.json. Until then its mocked tools are named mcp__{server}__*."
                 problems.append(Problem("warning", message, grader.file, grader.line, fix, case.name))
+    problems += _step_problems(case, grants)
     if case.scaffold_script and not grants.scripts:
         message = "its scaffold script would not run, so the case would start in an empty workspace"
         problems.append(Problem("error", message, case.file, None, _script_fix(settings), case.name))
@@ -179,6 +182,16 @@ def grant_problems(case: Case, grants: Grants, settings: GrantSettings) -> list[
         message = f"it lists {', '.join(grants.withheld)}, which only the operator can grant"
         problems.append(Problem("warning", message, case.file, None, f"Add --allow-tools {listed}.", case.name))
     return problems
+
+
+def _step_problems(case: Case, grants: Grants) -> Iterator[Problem]:
+    for tool in dict.fromkeys(step.tool for step in case.steps if step.tool):
+        # Claude Code would refuse the call before any hook saw it.
+        if not _may_be_offered(_OLD_NAMES[tool] if tool == "Task" else tool, case, grants):
+            lack, fix = _why_missing(tool, case, grants)
+            if tool in _OFFLINE and tool not in (*grants.denied, *map(tool_of, grants.withheld)):
+                fix = f"List it in the case's allowed_tools. Without a container, also add --allow-tools {tool}."
+            yield Problem("error", f"a step calls {tool}, which {lack}", case.file, None, fix, case.name)
 
 
 def _unmet_needs(
@@ -220,6 +233,8 @@ def _why_missing(tool: str, case: Case, grants: Grants) -> tuple[str, str]:
         return "is not granted", "Stop disallowing it."
     if tool in GATED:
         return "is not granted", f"Add --allow-tools {tool}."
+    if tool in _NEED_A_USER:
+        return "is never offered without a user", "Add `user:` to case.yaml."
     if tool in READ_ONLY and tool not in _OLD_NAMES:
         return "is not offered", "List it in the case's allowed_tools."
     mocked = mocked_tools(case.mocks)

@@ -202,7 +202,7 @@ class Planner:
         mock_files = [files for server in case.mocks for files in self._mock_files(server)]
         inputs = {_input_name(case, index): self._files.folder(path) for index, path in enumerate(case.add_dirs)}
         env = {**self._variables, **case.env}
-        values = {
+        values: dict[str, object] = {
             "the prompt": [case.prompt, case.append_system_prompt],
             "a variable": env,
             "a grant": asdict(grants),
@@ -218,6 +218,11 @@ class Planner:
         project = project_among(case.plugins) if case.from_repository else None
         repository = self._files.repository(project) if project else None
         values |= {"a tracked file": repository.digest} if repository else {}
+        # Only where they are set, so that other cases keep their keys.
+        if case.user:
+            values["the user"] = [case.user.model_dump(), case.user.persona and self._settings.judge_model]
+        if case.shows_hooks:
+            values["what the trace shows of hooks"] = True
         own = {name: digest(value)[:16] for name, value in values.items()}
         skipped = self._settings.free_only and all(grader.calls_a_judge for grader in case.graders)
         read_late = (single_files, *inputs.values(), *mock_files, *filter(None, [repository]))
@@ -237,6 +242,7 @@ class Planner:
             {_input_name(case, index): folder(path).content_digest for index, path in enumerate(case.add_dirs)},
             [digest(name, [files.content_digest for files in layers]) for name, layers in mocks],
         ]
+        inputs += [script.model_dump(exclude_defaults=True) for script in (case.user, *case.steps) if script]
         graders = [(grader.name, grader.type, grader.weight, grader.config()) for grader in case.graders]
         reads_own_files = case.scaffold_script or any(grader.reads_case_files for grader in case.graders)
         return digest(digest(inputs), graders, reads_own_files and self._own_files(case).content_digest)[:16]

@@ -67,7 +67,7 @@ class FinishedRun:
     facts: RunFacts
     trace: Trace
     workspace: Workspace
-    source: Literal["live", "continued", "replayed", "reused"]
+    source: Literal["live", "continued", "replayed", "reused", "scripted"]
     recorded_at: float
 
 

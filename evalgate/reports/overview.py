@@ -24,7 +24,13 @@ from evalgate.text import count, listed, named_parts, one_line
 _MOST_IN_HEADLINE = 5
 _MOST_NOTICES = 20
 _MOST_CAUSES = 3
-_SOURCES = {"live": "live", "continued": "continued live from a recording", "replayed": "replayed", "reused": "reused"}
+_SOURCES = {
+    "live": "live",
+    "continued": "continued live from a recording",
+    "replayed": "replayed",
+    "reused": "reused",
+    "scripted": "scripted",
+}
 
 
 @dataclass(frozen=True)
@@ -238,9 +244,8 @@ def _causes(document: ResultDocument, runs: list[Run]) -> str:
 
 def _sources(document: ResultDocument, runs: list[Run]) -> str:
     sources: Counter[str] = Counter(run.source for run in runs if run.status != "unscored")
-    parts = [
-        f"{sources[key]:,} {words}" for key, words in _SOURCES.items() if sources[key] or key in ("live", "reused")
-    ]
+    always = () if set(sources) == {"scripted"} else ("live", "reused")
+    parts = [f"{sources[key]:,} {words}" for key, words in _SOURCES.items() if sources[key] or key in always]
     if unscored := len(runs) - sources.total():
         parts.append(f"{unscored:,} unscored")
     return f"{count(len(runs), 'run')} in {figures.duration(document.duration_seconds)}: {', '.join(parts)}."

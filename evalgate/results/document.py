@@ -93,7 +93,7 @@ class Step(Part):
     """One entry of a readable transcript. Long text is cut; the full text is at the run's `tracePath`."""
 
     # "hook" is what a hook printed. A hook that succeeds in silence has a step only for its first time.
-    kind: Literal["text", "thinking", "tool_call", "tool_result", "hook", "omitted"]
+    kind: Literal["user", "text", "thinking", "tool_call", "tool_result", "hook", "omitted"]
     text: str
     # The tool's name, or a hook's event and matcher, such as "PreToolUse:Bash".
     tool: str | None = None
@@ -174,7 +174,8 @@ class Run(Part):
     status: Literal["graded", "failed_to_start", "unscored"] = "graded"
     unscored_reason: PartialReason | None = None
     # "replayed" was executed again on recorded replies alone; "continued" went live part of the way.
-    source: Literal["live", "continued", "replayed", "reused"] = "live"
+    # "scripted" played the case's steps, with no model.
+    source: Literal["live", "continued", "replayed", "reused", "scripted"] = "live"
     # Why a live or continued run was paid for, such as "read skills/x/SKILL.md at turn 2".
     paid_because: str | None = None
     # A digest of the model's replies. Runs that share it are one observation, not two.
@@ -198,6 +199,8 @@ class Run(Part):
     failed_tool_calls: int = 0
     refused_hosts: list[str] = []
     plugin_faults: list[PluginFault] = []
+    # In a conversation, the agent's questions that the user did not answer.
+    unanswered: list[str] | None = None
     transcript: list[Step] = []
     files: list[CreatedFile] = []
     # Absent where they are not known, as in a withheld run or a result of 1.0.0.

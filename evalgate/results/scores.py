@@ -154,3 +154,8 @@ def own_runs(document: ResultDocument) -> list[Run]:
 
 def all_runs(document: ResultDocument) -> list[Run]:
     return [run for result in model_results(document) for run in own_runs(result)]
+
+
+def is_scripted(case: CaseResult) -> bool:
+    """Its steps stand in for the model, so its one run says all that more runs would."""
+    return any(run.source == "scripted" for run in case.arms.with_)

@@ -9,6 +9,7 @@ from typing import Literal
 from evalgate.config import ModelSettings
 from evalgate.errors import UnusableFile
 from evalgate.graders.base import unwritten_text_problems
+from evalgate.graders.evidence import ReplyTarget
 from evalgate.graders.registry import Grader, ToolUsedGrader
 from evalgate.suite import layout, unread_files
 from evalgate.suite.definition import ENV_NAME, CaseDefinition
@@ -22,6 +23,7 @@ from evalgate.suite.plugins import PluginLoader, load_together
 from evalgate.suite.problems import Place, Problems
 from evalgate.suite.project import starts_from_repository
 from evalgate.suite.rules import Gates, RuleLoader
+from evalgate.suite.scripts import as_list
 from evalgate.suite.targets import Target
 from evalgate.text import quoted
 
@@ -53,6 +55,7 @@ class CaseBuilder:
         options, context, folder = definition.options, definition.context, definition.folder
         graders = self._graders(definition)
         _check_options(definition)
+        self._check_scripts(definition, graders)
         plugins = self._plugins(definition)
         mocks = self._mocks(definition, plugins or (), graders)
         scaffold_script = self._scaffold_script(definition)
@@ -76,7 +79,8 @@ class CaseBuilder:
                 check_created_files(declared, scaffold_script, definition.problems)
         specs = tuple(declared.grader for declared in graders)
         must_not_trigger = _forbids_skills(specs) if gates.must_not_trigger is None else gates.must_not_trigger
-        rules = Rules(gates.threshold, gates.min_delta, two_arms, gates.allow_hook_failures, gates.budget())
+        min_delta = None if definition.steps else gates.min_delta
+        rules = Rules(gates.threshold, min_delta, two_arms, gates.allow_hook_failures, gates.budget())
         if two_arms and not must_not_trigger:
             rules = self._without_known_baseline(rules, definition, graders, plugins, mocks)
         return Case(
@@ -93,9 +97,9 @@ class CaseBuilder:
             mocks=mocks,
             description=options.description or None,
             tags=tuple(options.tags),
-            runs=self.runs or options.runs,
+            runs=1 if definition.steps else self.runs or options.runs,
             model=self.models.model or options.model or None,
-            max_turns=options.max_turns,
+            max_turns=_max_turns(definition),
             timeout_seconds=options.timeout_seconds,
             allowed_tools=tuple(options.allowed_tools),
             disallowed_tools=tuple(options.disallowed_tools),
@@ -106,6 +110,8 @@ class CaseBuilder:
             add_dirs=add_dirs,
             from_repository=from_repository,
             must_not_trigger=must_not_trigger,
+            user=definition.user,
+            steps=definition.steps,
         )
 
     def _graders(self, definition: CaseDefinition) -> list[DeclaredGrader]:
@@ -117,6 +123,25 @@ class CaseBuilder:
         for declared in graders:
             check_grader(declared, definition.folder.path, self.target.root, problems)
         return graders
+
+    def _check_scripts(self, definition: CaseDefinition, graders: list[DeclaredGrader]) -> None:
+        user, problems, suite = definition.user, definition.problems, Place(definition.folder.eval_dir.path)
+        if user:
+            message = "`claude plugin eval` ignores `user`: it sends only the prompt, and answers no question."
+            self.shared.note(suite, message, "Run such cases with evalgate.")
+        if definition.steps:
+            message = "`claude plugin eval` ignores `agent`: it gives the prompt to the real model."
+            self.shared.note(suite, message, "Run such cases with evalgate.")
+        if definition.steps and user and user.persona:
+            message = "A scripted agent cannot react to a persona."
+            problems.error(definition.at("user", "persona"), message, "Use `replies` and `answers`, or remove `agent`.")
+        if definition.steps and "runs" in definition.options.model_fields_set and definition.options.runs > 1:
+            problems.note(definition.at("runs"), "A scripted case runs once, whatever `runs` says.", "Remove it.")
+        turns = 1 + (len(as_list(user.replies)) + (user.max_replies if user.persona else 0) if user else 0)
+        for declared in graders:
+            if isinstance(target := declared.grader.graded_target, ReplyTarget) and target.turn > turns:
+                message = f"This grader can never pass: it reads turn {target.turn}, of at most {turns}."
+                problems.error(declared.at(), message, "Add to `user.replies`, or name an earlier turn.")
 
     def _path(self, definition: CaseDefinition, key: str, written: str, kind: Literal["file", "folder"]) -> Path | None:
         if not written:
@@ -172,6 +197,8 @@ class CaseBuilder:
         return tuple(found)
 
     def _two_arms(self, definition: CaseDefinition, plugins: tuple[Plugin, ...], gates: Gates) -> bool:
+        if definition.steps:
+            return False
         if not plugins:
             fix = "Name its folder under `plugins`, relative to the case, or move the cases into the plugin's suite."
             if gates.ablation == "with-without":
@@ -221,6 +248,12 @@ def _note_graders_that_inflate_delta(
         if not is_with_only(grader, mocks) and known_verdict(grader, plugins, mocks) is False:
             message = "This grader cannot pass without the plugin, so it raises Δ however good or bad the result is."
             problems.note(declared.at(), message, "Give it `arm: with-only` to show it without scoring it.")
+
+
+def _max_turns(definition: CaseDefinition) -> int:
+    """The default leaves a script its usual number of turns beyond its steps, for what Stop hooks ask."""
+    options = definition.options
+    return options.max_turns + (0 if "max_turns" in options.model_fields_set else len(definition.steps))
 
 
 def _is_fixture(written: str, case: Path) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -16,10 +16,14 @@ from evalgate.suite.budget import BUDGET_KEYS
 from evalgate.suite.discovery import CaseFolder
 from evalgate.suite.documents import Document, parse_markdown, parse_yaml, validate
 from evalgate.suite.files import follow, read_text
-from evalgate.suite.problems import Place, Problems
+from evalgate.suite.problems import Place, Problems, quoted_list
+from evalgate.suite.scripts import Agent, Step, User
 from evalgate.text import quoted
 
 ENV_NAME = "^EVAL_[A-Z0-9_]*$"
+_PROMPT_OF_A_SCRIPT = "Go ahead."
+
+Script = TypeVar("Script", User, Agent)
 
 
 class Identity(Spec):
@@ -75,6 +79,9 @@ class CaseYaml(Identity):
     graders: list[Any] = Field(default=[])
     # suite/rows.py reads it.
     rows: Any = None
+    # Each is checked on its own, since a key that is unknown there is an error.
+    user: Any = None
+    agent: Any = None
 
 
 class CaseSchema(CaseYaml):
@@ -85,13 +92,19 @@ class CaseSchema(CaseYaml):
 
     graders: list[Grader] = Field(default=[], description="Those in graders/*.md come after these.")
     rows: str | list[dict[str, Any]] = Field(default=[], description="A table or its file. Each row is a case.")
+    user: User = Field(default=User(), description="Makes the case a conversation.")
+    agent: Agent = Field(default=Agent(steps=[]), description="Scripted steps, in place of the model.")
 
 
 _YAML_ADVICE = (
     dict.fromkeys(Identity.model_fields, "It has no effect here. Move it to the top level.")
-    | dict.fromkeys(["graders", "context", "execution"], "It has no effect here. Move it to the top level.")
+    | dict.fromkeys(
+        ["graders", "context", "execution", "user", "agent"], "It has no effect here. Move it to the top level."
+    )
     | dict.fromkeys(Execution.model_fields, "It has no effect here. Move it under `execution:`.")
     | dict.fromkeys(Context.model_fields, "It has no effect here. Move it under `context:`.")
+    | dict.fromkeys(User.model_fields, "It has no effect here. Move it under `user:`.")
+    | dict.fromkeys(Agent.model_fields, "It has no effect here. Move it under `agent:`.")
 )
 _GATE_ADVICE = dict.fromkeys(
     ["threshold", "min_delta", "ablation", *BUDGET_KEYS], f"Gates belong in {layout.RULES_FILE}."
@@ -99,9 +112,9 @@ _GATE_ADVICE = dict.fromkeys(
 _GATE_ADVICE |= dict.fromkeys(["subject", "workspace"], f"It belongs in {layout.RULES_FILE}.")
 _PROMPT_ADVICE = {
     "prompt": "Write the prompt below the frontmatter.",
-    "rows": "It belongs at the top level of case.yaml.",
     "execution": "Its keys are at the top level of prompt.md.",
     "graders": "Put each grader in graders/<name>.md, or the list in case.yaml.",
+    **dict.fromkeys(["rows", "user", "agent"], "It belongs at the top level of case.yaml."),
 } | dict.fromkeys(["context", *Context.model_fields], "It belongs in case.yaml, under `context:`.")
 
 
@@ -117,6 +130,8 @@ class CaseDefinition:
     options: PromptFrontmatter = field(default_factory=PromptFrontmatter)
     context: Context = field(default_factory=Context)
     prompt: str = ""
+    user: User | None = None
+    steps: tuple[Step, ...] = ()
     # The text of each file that has an error, for --case and --tag to search. "" if there is none to search.
     unparsed: list[str] = field(default_factory=list)
 
@@ -185,8 +200,25 @@ def _take_case_yaml(definition: CaseDefinition, document: Document) -> None:
         definition.case_yaml, definition.context, definition.prompt = document, spec.context, spec.execution.prompt
         _override(definition, spec, Identity)
         _override(definition, spec.execution, AgentOptions)
+        definition.user = _script(User, "user", document, problems)
+        if agent := _script(Agent, "agent", document, problems):
+            definition.steps, definition.prompt = tuple(agent.steps), definition.prompt or _PROMPT_OF_A_SCRIPT
     else:
         definition.unparsed.append("")
+
+
+def _script(model: type[Script], key: str, document: Document, problems: Problems) -> Script | None:
+    if key not in document.data:
+        return None
+    if not isinstance(document.data[key], dict):
+        fix = f"Put its keys below it, indented: {quoted_list(model.model_fields)}."
+        problems.error(document.at(key), f"{quoted(key)} must be a mapping.", fix)
+        return None
+    errors, script = problems.errors, validate(model, document, problems, (key,))
+    # Faulty values have been dropped, so what is left would only be misjudged.
+    for keys, problem in script.mistakes() if script and problems.errors == errors else ():
+        problems.add(document.at(key, *keys), problem)
+    return script
 
 
 def _take_prompt_md(definition: CaseDefinition, document: Document) -> None:

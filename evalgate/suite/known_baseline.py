@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from evalgate.formats.javascript import quick_matcher
-from evalgate.graders.registry import Grader, ToolOrderGrader, ToolUsedGrader
+from evalgate.graders.evidence import HOOK_TARGETS
+from evalgate.graders.registry import Grader, RegexGrader, ToolOrderGrader, ToolUsedGrader
 from evalgate.suite.model import Component, MockServer, Plugin, tool_prefix
 
 _NAME_KEYS = {"Skill": "skill", "Agent": "subagent_type"}
@@ -23,7 +24,8 @@ def is_with_only(grader: Grader, mocks: Sequence[MockServer]) -> bool:
     """Whether the suite format leaves it out of the scores of a case with two arms."""
     if grader.arm:
         return grader.arm == "with-only"
-    return (isinstance(grader, ToolUsedGrader) and grader.tool == "Skill") or _reads_plugin_mocks(grader, mocks)
+    is_skill_check = isinstance(grader, ToolUsedGrader) and grader.tool == "Skill"
+    return is_skill_check or grader.graded_target in HOOK_TARGETS or _reads_plugin_mocks(grader, mocks)
 
 
 def _reads_plugin_mocks(grader: Grader, mocks: Sequence[MockServer]) -> bool:
@@ -51,6 +53,8 @@ def known_verdict(grader: Grader, plugins: tuple[Plugin, ...], mocks: Sequence[M
     if isinstance(grader, ToolOrderGrader) and any(
         _needs_the_plugin(side.tool, side.input_match, plugins) for side in grader.sides()
     ):
+        return False
+    if isinstance(grader, RegexGrader) and grader.target in HOOK_TARGETS and grader.match == "contains":
         return False
     return False if _reads_plugin_mocks(grader, mocks) else None
 

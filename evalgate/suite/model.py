@@ -7,7 +7,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from evalgate.graders.evidence import HOOK_TARGETS
 from evalgate.graders.registry import Grader
+from evalgate.suite.scripts import Step, User
 from evalgate.text import inert
 
 
@@ -217,6 +219,9 @@ class Case:
     must_not_trigger: bool = False
     # The file with the table that it is a row of. The last part of `dir` is then the row's name, and no folder.
     table: Path | None = None
+    user: User | None = None
+    # They are played in place of the model.
+    steps: tuple[Step, ...] = ()
 
     @property
     def has_judge(self) -> bool:
@@ -225,6 +230,15 @@ class Case:
     @property
     def has_agent_mock(self) -> bool:
         return any(tool.type == "agent" for server in self.mocks for tool in server.tools)
+
+    @property
+    def has_persona(self) -> bool:
+        return bool(self.user and self.user.persona)
+
+    @property
+    def shows_hooks(self) -> bool:
+        """Its traces show how each hook ended. Those of `claude plugin eval` show only the first hooks."""
+        return bool(self.user or self.steps) or any(grader.graded_target in HOOK_TARGETS for grader in self.graders)
 
 
 @dataclass(frozen=True, eq=False)

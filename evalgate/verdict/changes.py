@@ -14,7 +14,7 @@ from evalgate.results.document import (
     SuiteInfo,
 )
 from evalgate.results.exit_code import is_shard, load_errors
-from evalgate.results.scores import difference, graded_scores, is_unchanged, mean, mean_summary, scores_of
+from evalgate.results.scores import difference, graded_scores, is_scripted, is_unchanged, mean, mean_summary, scores_of
 from evalgate.text import count
 from evalgate.verdict import flakes, gates, loosening, noise, pairs
 from evalgate.verdict.comparability import against_base, base_mismatch, result_bases
@@ -151,6 +151,8 @@ def _fall_from_history(document: ResultDocument) -> list[GateFailure]:
 
 
 def _has_improved(case: CaseResult, suite: SuiteInfo, base: CaseBase) -> bool:
+    if is_scripted(case):
+        return True
     if gates.is_paired(case, suite):
         return pairs.case_shift(pairs.differences(case), suite) > 0
     planned = graded_scores(case.arms.with_)
@@ -168,7 +170,7 @@ def _moved_from(case: CaseResult, names: Mapping[str, str]) -> str | None:
 def _suite_answer(cases: list[CaseResult], suite: SuiteInfo) -> tuple[Answer, float | None]:
     """The answer for the mean, and the change that it rests on if that is not the mean of the cases' changes."""
     # Runs reused from the base were not drawn again, so they add no noise for a real drop to hide in.
-    reached = [case for case in cases if not is_unchanged(case, case.base)]
+    reached = [case for case in cases if not (is_unchanged(case, case.base) or is_scripted(case))]
     if not reached:
         return "same", None
     if suite.against and not suite.against.only_missing and all(gates.is_paired(case, suite) for case in reached):
@@ -200,8 +202,8 @@ def _with_single_cases(of_mean: Answer, cases: list[CaseResult], suite: SuiteInf
         return "worse"
     if of_mean in ("better", "worse"):
         return of_mean
-    # Only the test of pairs allows for the number of cases.
-    if any(status == "improved" and gates.is_paired(case, suite) for case, status in statuses):
+    # Only the test of pairs allows for the number of cases, and a script leaves nothing to chance.
+    if any(status == "improved" and (gates.is_paired(case, suite) or is_scripted(case)) for case, status in statuses):
         return "better"
     moved = any(pairs.may_have_moved(found, suite.margin) for found in map(pairs.differences, cases) if found)
     return "undecided" if moved else of_mean

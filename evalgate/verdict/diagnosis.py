@@ -8,7 +8,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from evalgate.results.document import CaseResult, Finding, GraderResult, Run
-from evalgate.results.scores import case_runs, graded_scores, has_unchecked_min_delta, is_slash_command, reaches
+from evalgate.results.scores import (
+    case_runs,
+    graded_scores,
+    has_unchecked_min_delta,
+    is_scripted,
+    is_slash_command,
+    reaches,
+)
 from evalgate.text import count, listed, one_line
 from evalgate.verdict.rivals import rival_findings
 
@@ -28,7 +35,7 @@ _NO_PROGRAM = re.compile(r"Exit code 127\n.*?([^\s:]+): (?:command )?not found$"
 def diagnose(case: CaseResult) -> list[Finding]:
     """For a case that has its aggregates."""
     runs = [run for run in case_runs(case) if run.status == "graded"]
-    lines = [*_limits(case, runs), *_refused_hosts(runs), *_failed_tools(runs)]
+    lines = [*_unanswered(runs), *_limits(case, runs), *_refused_hosts(runs), *_failed_tools(runs)]
     # A broken hook or server explains a score better than anything that could be inferred from it.
     if not any(run.plugin_faults for run in runs):
         lines = [*rival_findings(case), *_firing(case), *lines, *_instability(case), *_delta(case), *_cost(case)]
@@ -40,7 +47,7 @@ def diagnose(case: CaseResult) -> list[Finding]:
 
 def _firing(case: CaseResult) -> Iterator[tuple[str, str]]:
     rate, runs = case.aggregates.firing_rate, case.arms.with_
-    if rate is None or is_slash_command(case):
+    if rate is None or is_scripted(case) or is_slash_command(case):
         return
     fired = f"fired {sum(bool(run.skills_fired) for run in runs)}/{len(runs)}"
     fired += " planned runs" if case.confirmation_runs else ""
@@ -98,6 +105,12 @@ def _limits(case: CaseResult, runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
             yield limit, f"{line}, and a hook timed out in them. Mend the hook first."
         else:
             yield limit, f"{line}. Raise {key} if the transcript shows work in progress."
+
+
+def _unanswered(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
+    asked = Counter(question for run in runs if not run.passed for question in run.unanswered or ())
+    if questions := [f"“{one_line(question, 120)}”" for question, _ in asked.most_common()]:
+        yield "unanswered", f"The user had no answer to {listed(questions)}. If it needs one, add it under `user:`."
 
 
 def _refused_hosts(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:

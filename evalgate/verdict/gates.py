@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from evalgate.config import GateSettings
 from evalgate.results.document import Arms, CaseBase, CaseResult, GateFailure, ResultDocument, SuiteInfo
 from evalgate.results.exit_code import below, fatal_faults, threshold_failure
-from evalgate.results.scores import case_runs, graded_scores, is_unchanged, mean, past_scores, reaches
+from evalgate.results.scores import case_runs, graded_scores, is_scripted, is_unchanged, mean, past_scores, reaches
 from evalgate.verdict import flakes, noise, pairs
 from evalgate.verdict.comparability import against_base, case_bases
 from evalgate.verdict.noise import Scores
@@ -69,7 +69,8 @@ def plan_comparison(document: ResultDocument) -> dict[str, int]:
     suite = document.suite
     if not (suite.against and suite.max_runs) or suite.against.only_missing:
         return {}
-    reached = {case.dir: (case, found) for case in document.cases if (found := pairs.differences(case))}
+    sampled = (case for case in document.cases if not is_scripted(case))
+    reached = {case.dir: (case, found) for case in sampled if (found := pairs.differences(case))}
     if not all(is_paired(case, suite) for case, _ in reached.values()):
         return {}
     differences = [found for _, found in reached.values()]
@@ -136,7 +137,7 @@ def max_runs_for(settings: GateSettings) -> int | None:
 
 def run_limit(case: CaseResult, suite: SuiteInfo) -> int:
     """The most runs per arm that this case may have, planned ones included."""
-    off = suite.max_runs is None or (reaches(case.threshold, 1) and not suite.max_runs_given)
+    off = suite.max_runs is None or is_scripted(case) or (reaches(case.threshold, 1) and not suite.max_runs_given)
     return max(len(case.arms.with_), 0 if off else suite.max_runs or 0)
 
 
@@ -161,6 +162,8 @@ def has_regressed(case: CaseResult, suite: SuiteInfo, base: CaseBase | None) -> 
     scores, _ = arm_scores(case)
     if not scores.planned or is_unchanged(case, base):
         return False
+    if is_scripted(case):
+        return bool(base and base.scores and not reaches(mean(scores.planned), mean(base.scores)))
     if is_paired(case, suite):
         found, past = pairs.differences(case), past_scores(case)
         fell = past and pairs.corroborates_a_fall(found) and flakes.has_fallen(past, scores.all, suite)
@@ -176,7 +179,7 @@ def has_regressed(case: CaseResult, suite: SuiteInfo, base: CaseBase | None) -> 
 
 def is_paired(case: CaseResult, suite: SuiteInfo) -> bool:
     """Whether the case is compared pair by pair. That test is for a case that can have enough further pairs."""
-    if not (suite.max_runs and suite.max_runs > len(case.arms.with_) and pairs.pairs_of(case)):
+    if is_scripted(case) or not (suite.max_runs and suite.max_runs > len(case.arms.with_) and pairs.pairs_of(case)):
         return False
     if suite.against and suite.against.only_missing:
         # No run is bought for a case that is red in any event.

@@ -4,7 +4,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from evalgate.results.document import Arm, CaseResult, ResultDocument, Run
-from evalgate.results.scores import case_runs, reaches, runs_with_plugin, scores_of
+from evalgate.results.scores import case_runs, is_scripted, reaches, runs_with_plugin, scores_of
 from evalgate.verdict.noise import Scores
 from evalgate.verdict.permutation import is_clear
 
@@ -77,7 +77,8 @@ class Night:
 
 
 def _is_measured(case: CaseResult) -> bool:
-    return all(run.status == "graded" and run.score is not None for run in case_runs(case))
+    is_whole = all(run.status == "graded" and run.score is not None for run in case_runs(case))
+    return is_whole and not is_scripted(case)
 
 
 def _older(runs: list[Run]) -> list[Run]:

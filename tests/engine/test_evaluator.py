@@ -24,7 +24,7 @@ class FollowUps(Driver):
     converses = True
     messages: tuple[str, ...]
 
-    async def next_message(self, trace):
+    async def next_message(self, trace, ask):
         answers = sum(event.get("type") == "result" for event in trace.events)
         return self.messages[answers - 1] if answers <= len(self.messages) else None
 
