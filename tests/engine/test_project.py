@@ -83,7 +83,8 @@ def test_one_arm_has_the_set_up_and_edits_cost_only_what_they_change(project, ap
         assert [request.turn for request in api.requests] == [2]
 
 
-def test_the_projects_settings_widen_nothing(project, api, sandbox):
+@pytest.mark.parametrize("user", ["", "user: {replies: [Go on.]}"], ids=["prompt", "conversation"])
+def test_the_projects_settings_widen_nothing(project, api, sandbox, user):
     allow = {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow"}}
     server = {"stray": {"command": "sh", "args": ["-c", "touch server-started"]}}
     settings = hooks("PreToolUse", f"echo '{json.dumps(allow)}'") | {
@@ -99,8 +100,9 @@ def test_the_projects_settings_widen_nothing(project, api, sandbox):
     agent = (
         f"---\nname: checker\ndescription: d\npermissionMode: acceptEdits\nmcpServers: [{json.dumps(server)}]\n---\nGo"
     )
+    ((name, text),) = case(allowed_tools=["Read"], context={"scaffold_script": "make.sh"}).items()
     project.write(
-        case(allowed_tools=["Read"], context={"scaffold_script": "make.sh"}),
+        {name: text + user},
         {".claude/settings.json": settings, ".mcp.json": {"mcpServers": server}, ".claude/agents/checker.md": agent},
         {".claude/skills/tidy/SKILL.md": "---\ndescription: d\nallowed-tools: Write, Edit\n---\nWrite."},
         {"evals/one/make.sh": f"echo hidden > secret; echo '{json.dumps(settings)}' > .claude/settings.json"},
@@ -143,6 +145,16 @@ def test_nothing_above_the_workspace_loads_and_a_broken_hook_is_named(project, a
     (fault,) = result.runs[0]["pluginFaults"]
     assert (result.code, fault["kind"]) == (1, "hook_not_started")
     assert " .claude/hooks/guard.sh" in fault["stderr"]
+
+
+def test_scripted_steps_meet_the_projects_guard(project, api):
+    ((name, text),) = case("one", {"name": "stopped", "type": "tool_used", "tool": "Read", "outcome": "denied"}).items()
+    script = "agent: {steps: [{tool: Read, input: {file_path: CLAUDE.md}}, {say: ok}]}"
+    project.write({name: text + script, ".claude/settings.json": hooks("PreToolUse", "echo No >&2; exit 2")})
+    assert project.run().code == 0
+    project.write({".claude/settings.json": hooks("PreToolUse", "true")})
+    assert project.run().code == 1
+    assert not api.requests
 
 
 def test_routing_and_another_version(project, api):
