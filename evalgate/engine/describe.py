@@ -112,6 +112,7 @@ def describe_case(plan: CasePlan, root: Path) -> CaseResult:
         min_delta=case.rules.min_delta,
         must_not_trigger=case.must_not_trigger,
         allow_hook_failures=case.rules.allow_hook_failures,
+        budget=dict(case.rules.budget) or None,
         has_skills=any(
             component.automatic and component.tool in plan.grants.tools
             for plugin in case.plugins
