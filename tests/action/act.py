@@ -59,7 +59,9 @@ class Repository:
         self.store = folder / "store"
         self.tree = self.store / "repository"
         self._run_ids = itertools.count(1)
-        shutil.copytree(ROOT / "evalgate/example", self.tree, ignore=shutil.ignore_patterns("results"))
+        # The example's first skill and its four cases are enough here.
+        left_out = shutil.ignore_patterns("results", "hooks", "guard-*", "interview*")
+        shutil.copytree(ROOT / "evalgate/example", self.tree, ignore=left_out)
         self._git("init", "--quiet", "--initial-branch=main")
         self._git("remote", "add", "origin", f"https://github.com/{REPOSITORY}")
         self.commit()
