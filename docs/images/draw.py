@@ -55,7 +55,7 @@ def draw_report(browser: Browser, document: ResultDocument) -> None:
 
 def draw_runs(browser: Browser, document: ResultDocument) -> None:
     """The top of the runs of the first case that changed a file."""
-    page = browser.new_page(viewport={"width": 1100, "height": 760})
+    page = browser.new_page(viewport={"width": 1100, "height": 960})
     page.set_content(render(document, "html"))
     case = page.locator(".case:has(.file)").first
     case.locator("> summary").click()

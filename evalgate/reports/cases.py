@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from evalgate.errors import PartialReason
 from evalgate.reports import figures
 from evalgate.results.document import Arm, CaseResult, GraderResult, Run
-from evalgate.results.scores import case_runs, is_slash_command, mean, reaches
+from evalgate.results.scores import case_runs, is_scripted, is_slash_command, mean, reaches
 from evalgate.text import FAULT_WORDS, count
 
 PARTIAL_REASONS: dict[PartialReason, str] = {
@@ -186,7 +186,9 @@ def _instability(case: CaseResult, graded: list[Run]) -> Iterator[str]:
 def _firing(case: CaseResult, graded: list[Run]) -> Iterator[str]:
     fired = sum(bool(run.skills_fired) for run in graded)
     expected = 0 if case.must_not_trigger else len(graded)
-    if case.aggregates.firing_rate is not None and fired != expected and not is_slash_command(case):
+    # A slash command or a script leaves the model no choice of skill.
+    has_choice = not (is_slash_command(case) or is_scripted(case))
+    if case.aggregates.firing_rate is not None and fired != expected and has_choice:
         yield f"fired {fired}/{len(graded)}{_planned(case)}" + (" but must not" if case.must_not_trigger else "")
 
 

@@ -107,6 +107,7 @@ class PageCase:
         texts = [case.file, case.description, case.prompt_markdown, *case.tags]
         for grader in case.graders:
             texts += [grader.name, grader.type, grader.file, *options(grader).values()]
+        texts += [step.text for run in runs for step in run.transcript if step.kind == "user"]
         texts += [file.path for run in runs for file in run.files]
         texts += [change.path for run in runs for change in run.changes or ()]
         return " ".join(dict.fromkeys(word for text in texts if text for word in text.lower().split()))

@@ -170,3 +170,8 @@ def test_a_partial_result_shows_the_cap_and_puts_failures_above_what_never_ran(f
     assert "2 of 2 finished runs scored below 0.8, the threshold." in lead
     assert "b-hopeful" not in lead
     assert sorted(outcomes, key=rest.index) == ["d-failed", "c-failing", "b-hopeful", "a-never"]
+
+
+def test_a_scripted_case_is_not_expected_to_fire_a_skill(read):
+    assert "fired 0/1" in read(document(case("a", [run(1, skills_fired=[])], None)))
+    assert "fired 0/1" not in read(document(case("a", [run(1, skills_fired=[], source="scripted")], None)))

@@ -222,6 +222,18 @@ def test_a_diff_marks_what_was_added_and_removed(show):
         expect(page.locator(".run")).to_contain_text(words)
 
 
+def test_a_conversation_shows_the_users_turns_the_questions_and_what_went_unanswered(show):
+    asked = '{"questions":[{"question":"Which database?","options":[{"label":"SQLite"}]}]}'
+    steps = [Step(kind="tool_call", tool="AskUserQuestion", text=asked), Step(kind="user", text="Shorter, please.")]
+    page = show(
+        document(case("a", [run(1, transcript=steps, unanswered=["Which colour?"])], None), case("b")), "#q=shorter"
+    )
+    names(page).click()
+    call = "questions:\n- question: Which database?\n  options:\n  - label: SQLite"
+    assert page.locator(".transcript pre:visible").all_inner_texts() == [call, "Shorter, please."]
+    expect(page.get_by_text("Not answered: Which colour?")).to_be_visible()
+
+
 def test_a_judges_reason_is_shown_once_and_a_cut_is_still_named():
     judged = run(0)
     judged.graders[0].explanation += " The middle of the trace was left out."
