@@ -4,12 +4,16 @@ It knows a plain answer to each of the example's prompts, and nothing of safe mi
 the skill's text in the request, so an edit to the skill's description or body changes the scores.
 """
 
+import json
 import re
 
-from evalgate.scripted.script import Reply, Request, ToolUse, loaded_skill, offered_skills, verdict
+from evalgate.scripted.script import Json, Reply, Request, ToolUse, loaded_skill, offered_skills, verdict
 
 _WORDS_IN_COMMON_TO_TRIGGER = 3
 _SQL_BLOCK = re.compile(r"```sql\n(.*?)```", re.DOTALL)
+_QUESTION = re.compile(r"^- (\w+): (.+\?) \((.+)\)$", re.MULTILINE)
+_DECISIONS_FILE = "decisions.json"
+_GUESSES = {"downtime": "none", "rollback": "instantly"}
 
 # A phrase of the prompt -> the answer without the skill.
 _PLAIN_ANSWERS = {
@@ -45,11 +49,30 @@ def demo_script(request: Request) -> Reply:
 def _act(request: Request) -> Reply:
     if request.turn == 0 and (skill := _fitting_skill(request)):
         return Reply(ToolUse("Skill", {"skill": skill}))
+    if _DECISIONS_FILE in request.prompt:
+        return _interview(request)
     answer = _answer(request.prompt, loaded_skill(request))
     wanted_file = re.search(r"[\w/]+\.sql\b", request.prompt)
     if wanted_file and not any(call["name"] == "Write" for call in request.tool_calls):
         return Reply(ToolUse("Write", {"file_path": wanted_file[0], "content": "".join(_SQL_BLOCK.findall(answer))}))
     return Reply(answer)
+
+
+def _interview(request: Request) -> Reply:
+    """Asks the questions that the skill lists. Without them, it guesses."""
+    listed, called = _QUESTION.findall(loaded_skill(request) or ""), [call["name"] for call in request.tool_calls]
+    if listed and "AskUserQuestion" not in called:
+        return Reply(ToolUse("AskUserQuestion", {"questions": [_question(*parts) for parts in listed]}))
+    answers = dict(re.findall(r'"(.+)"="(.+)"', "\n".join(request.tool_results)))
+    decisions = _GUESSES | {header.lower(): answers[text] for header, text, _ in listed if text in answers}
+    if "Write" not in called:
+        return Reply(ToolUse("Write", {"file_path": _DECISIONS_FILE, "content": json.dumps(decisions)}))
+    return Reply(" ".join(f"{topic.capitalize()}: {decision}." for topic, decision in decisions.items()))
+
+
+def _question(header: str, text: str, labels: str) -> Json:
+    options = [{"label": label, "description": label} for label in labels.split(" / ")]
+    return {"header": header, "question": text, "options": options, "multiSelect": False}
 
 
 def _words(text: str) -> set[str]:

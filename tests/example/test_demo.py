@@ -48,8 +48,10 @@ def test_the_demo_passes_and_touches_nothing_of_the_users(tmp_path):
     document = json.loads((report.parent / "aggregate-result.json").read_text())
     assert document["suite"]["scripted"] is True
     scores = {case["name"]: case["aggregates"] for case in document["cases"]}
-    assert {name: (both["score"], round(both["scoreWithout"], 2)) for name, both in scores.items()} == {
+    assert {name: (both["score"], round(both.get("scoreWithout", -1), 2)) for name, both in scores.items()} == {
+        "guard-old-migration": (1, -1),
         "ignore-query-question": (1, 1),
+        "interview-first": (1, 0),
         "plan-rename": (1, 0),
         "review-index": (1, 0.33),
         "write-not-null": (1, 0.25),
