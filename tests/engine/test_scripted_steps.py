@@ -4,7 +4,7 @@ import json
 
 import yaml
 
-from tests.support import case
+from tests.support import case, hook
 
 CONTEXT = json.dumps({"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": "Mind the tests."}})
 GUARD = "if grep -q '[.]env'; then echo 'Hands off.' >&2; exit 2; fi"
@@ -73,3 +73,20 @@ def test_a_hook_that_needs_a_model_and_a_tool_that_is_not_offered_are_named(eval
     assert (result.code, run["status"], api.requests) == (1, "failed_to_start", []), result
     assert "asked the model" in run["error"]
     assert "a step calls Write, which is not granted" in result.stdout + result.stderr
+
+
+def test_a_stop_hook_and_a_user_keep_a_script_going_and_any_fall_is_a_regression(evalgate):
+    once = """if grep -q '"stop_hook_active":false'; then echo 'Test first.' >&2; exit 2; fi"""
+    steps = [{"say": "Early."}, {"say": "Tested."}, {"say": "Early again."}, {"say": "Bye."}]
+    replies = {"type": "regex", "target": "replies", "pattern": r"^Tested\.\n\nBye\.$"}
+    [(name, text)] = scripted("stops", steps, replies).items()
+    evalgate.write(hook(once, "Stop"), {name: text + "user: {replies: More.}\n"})
+    before = evalgate.run()
+    assert before.code == 0, before
+
+    evalgate.write(hook("true", "Stop"))
+    base = before.folder / "aggregate-result.json"
+    after = evalgate.run("--base", base, "--fail-on-regression", "--threshold", "0", "--max-runs", "9")
+    fallen = after.cases["stops"]
+    assert [failure["gate"] for failure in fallen["verdict"]["failures"]] == ["regression"], after
+    assert "confirmationRuns" not in fallen

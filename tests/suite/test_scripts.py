@@ -35,7 +35,9 @@ def test_a_mistake_is_named(plugin, text, said):
 
 
 def test_a_turn_that_cannot_come_is_an_error(plugin):
-    plugin.case(yaml="user: {replies: More please.}", grader=grader("type: regex\ntarget: {source: reply, turn: 3}", "a"))
+    plugin.case(
+        yaml="user: {replies: More please.}", grader=grader("type: regex\ntarget: {source: reply, turn: 3}", "a")
+    )
     assert_one(plugin.load(), "error", "turn 3, of at most 2")
 
 
