@@ -3,7 +3,7 @@
 import json
 
 from evalgate.audit.document import WeakGrader, Weakness
-from evalgate.audit.known_answers import as_evidence, grade, name_grader
+from evalgate.audit.known_answers import as_evidence, grade, is_reply, name_grader
 from evalgate.audit.past_runs import CaseRuns, PastRuns
 from evalgate.graders.evidence import FileTarget
 from evalgate.graders.registry import Grader
@@ -27,7 +27,9 @@ async def _weaknesses(case: Case, grader: Grader, runs: CaseRuns | None) -> list
     is_idle = runs and not case.must_not_trigger and _always_passes(grader, runs)
     found: list[Weakness] = ["always_passes"] if is_idle else []
     target = grader.graded_target
-    if not grader.calls_a_judge and (target == "last_message" or isinstance(target, FileTarget)):
+    is_answer = is_reply(target) or target == "replies" or isinstance(target, FileTarget)
+    # In a scripted case, no model answers.
+    if target and is_answer and not (grader.calls_a_judge or case.steps):
         if (await grade(case, grader, as_evidence(target, ""))).passed:
             found.append("passes_on_empty")
         elif (await grade(case, grader, as_evidence(target, case.prompt))).passed:

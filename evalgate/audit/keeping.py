@@ -2,12 +2,12 @@
 
 from pathlib import Path, PurePosixPath
 
-from evalgate.audit.known_answers import VERDICTS, Verdict, folder_of, target_of
+from evalgate.audit.known_answers import VERDICTS, Verdict, as_run, folder_of, is_reply, target_of
 from evalgate.audit.past_runs import latest_results
 from evalgate.digests import digest
 from evalgate.errors import UserError
-from evalgate.formats.trace import Trace
-from evalgate.graders.evidence import FileTarget, Target
+from evalgate.graders.base import MissingEvidence
+from evalgate.graders.evidence import FileTarget, Target, target_text
 from evalgate.results.document import Run
 from evalgate.results.scores import case_runs
 from evalgate.results.storage import read_document, write_atomically
@@ -24,7 +24,7 @@ def keep_answer(suite: Suite, names: tuple[str, str], verdict: Verdict, label: s
     graders = {grader.name: grader for grader in case.graders}
     if not (grader := graders.get(names[1])):
         raise UserError(f"The case has no grader {quoted(names[1])}. Choose from {quoted_list(graders)}.")
-    if (target := target_of(grader)) in (None, "mock_calls") or target is None:
+    if (target := target_of(grader)) is None or target == "mock_calls":
         raise UserError(f"No result holds all that {quoted(grader.name)} looks at, so no answer can be taken from one.")
     content, suffix = _answer(target, *_find_run(suite, case, label, result))
     folder, name = folder_of(case, grader), f"{label}-{digest(content.hex())[:6]}{suffix}"
@@ -57,11 +57,14 @@ def _answer(target: Target, run: Run, trace: Path) -> tuple[bytes, str]:
     """Its content, and the suffix of its file."""
     if isinstance(target, FileTarget):
         return _workspace_file(target.path, run, trace.with_suffix("")), PurePosixPath(target.path).suffix
-    if target == "trace":
+    if target == "files":
+        return "".join(f"{file.path}\n" for file in run.files).encode(errors="replace"), ".txt"
+    if not is_reply(target):
         return trace.read_bytes(), ".jsonl"
-    text = "\n".join(file.path for file in run.files) if target == "files" else None
-    text = Trace(trace.read_text(encoding="utf-8")).last_message if text is None else text
-    return f"{text}\n".encode(errors="replace"), ".txt"
+    try:
+        return f"{target_text(target, as_run(trace.read_text(encoding='utf-8')))}\n".encode(errors="replace"), ".txt"
+    except MissingEvidence as error:
+        raise UserError(f"This run has no such answer: {error}. Choose another with --run.") from error
 
 
 def _workspace_file(name: str, run: Run, workspace: Path) -> bytes:

@@ -14,10 +14,21 @@ from urllib.parse import quote
 from evalgate.audit.document import Agreement, Disagreement, NamedGrader
 from evalgate.errors import UnusableFile
 from evalgate.formats import limits, regex_pool
+from evalgate.formats.dialogue import USER_TURN
 from evalgate.formats.file_changes import FileChange
 from evalgate.formats.trace import Trace, parse_event
 from evalgate.graders.base import Grade, MissingEvidence
-from evalgate.graders.evidence import Ask, Evidence, FileTarget, GradingContext, Target, UnreadableFile, decode_text
+from evalgate.graders.evidence import (
+    HOOK_TARGETS,
+    Ask,
+    Evidence,
+    FileTarget,
+    GradingContext,
+    ReplyTarget,
+    Target,
+    UnreadableFile,
+    decode_text,
+)
 from evalgate.graders.registry import Grader
 from evalgate.suite.files import confine, is_folder, read_text, readable_entries
 from evalgate.suite.model import Case, Suite
@@ -71,6 +82,10 @@ def target_of(grader: Grader) -> Target | None:
     return grader.graded_target or _TARGETS.get(grader.type)
 
 
+def is_reply(target: Target | None) -> bool:
+    return target == "last_message" or isinstance(target, ReplyTarget)
+
+
 def folder_of(case: Case, grader: Grader) -> Path:
     beside = grader.file.parent if grader.file else case.path
     name = "".join(quote(letter, safe="") if letter in '/\\:*?"<>|' else letter for letter in grader.name)
@@ -86,8 +101,15 @@ def as_evidence(target: Target, answer: str) -> Evidence:
     if target == "mock_calls":
         return Evidence(Trace(""), _Workspace({}), _json_lines(answer))
     message = {"role": "assistant", "content": [{"type": "text", "text": answer}]}
-    line = json.dumps({"type": "assistant", "message": message}, ensure_ascii=False, separators=(",", ":"))
-    return Evidence(Trace(f"{line}\n"), _Workspace({}))
+    turns = range(2, target.turn + 1) if isinstance(target, ReplyTarget) else ()
+    events = [*({"type": "user", USER_TURN: turn} for turn in turns), {"type": "assistant", "message": message}]
+    lines = (json.dumps(event, ensure_ascii=False, separators=(",", ":")) + "\n" for event in events)
+    return as_run("".join(lines))
+
+
+def as_run(trace: str) -> Evidence:
+    """A run with this trace, and no files."""
+    return Evidence(Trace(trace), _Workspace({}))
 
 
 async def grade(case: Case, grader: Grader, evidence: Evidence, ask: Ask | None = None) -> Grade:
@@ -175,9 +197,11 @@ def _read(file: Path, target: Target) -> Evidence:
     if isinstance(target, FileTarget) and file.is_file() and os.access(file, os.R_OK):
         return _with_file(target, file.read_bytes())
     text = read_text(file, 64 * limits.MEGABYTE)
-    if file.suffix == ".jsonl" and target in ("trace", "last_message"):
+    if file.suffix.lower() == ".jsonl" and target not in ("files", "mock_calls"):
         _json_lines(text)
-        return Evidence(Trace(text), _Workspace({}))
+        return as_run(text)
+    if target in ("tool_results", *HOOK_TARGETS):
+        raise UnusableFile("This grader's known answers are traces.", "Keep one from a run with `evalgate answer`.")
     # Editors end a file with a newline, and a reply has none.
     return as_evidence(target, text.rstrip())
 

@@ -72,12 +72,12 @@ class Mutation:
     def estimate(self, past: PastRuns, cap: float | None) -> str:
         """As if each mutant survived, and its runs were paid for from their first turn."""
         usage, runs, cost, unreached = Usage(self._suite, past), 0, 0.0, 0
-        prices = {case: fmean(map(_live_cost, known.with_plugin)) for case, known in past.items()}
+        prices = {case: fmean(map(_live_cost, known.with_plugin)) for case, known in past.items() if not case.steps}
         usual = fmean(prices.values()) if prices else _GUESSED_DOLLARS_PER_RUN
         for mutant in self.results:
             cases = [case for case in usage.likely_users(mutant.part) if self._can_catch(case, mutant)]
             runs += len(cases) * (each := runs_to_clear(len(cases)))
-            cost += each * sum(prices.get(case, usual) for case in cases)
+            cost += each * sum(prices.get(case, usual) for case in cases if not case.steps)
             unreached += not cases
         lines = [
             f"{count(len(self.results), 'mutant')}, of which {unreached:,} reach no case. The rest take about "
@@ -147,7 +147,9 @@ class Mutation:
         if able := [case for case, each in reached.items() if any(each)]:
             words = _words(f"{mutant.removed} {mutant.part.name}")
             able.sort(key=lambda case: self._likelihood(case, words, reached[case]), reverse=True)
-            return _Open(mutant, result, name, Trial({case: Scores(reached[case]) for case in able}))
+            return _Open(
+                mutant, result, name, Trial({case: Scores(reached[case], is_exact=bool(case.steps)) for case in able})
+            )
         if reached:
             self._decide(result, "undecided", "The cases that reach it score 0 as it is.")
         else:
@@ -179,11 +181,11 @@ class Mutation:
         self._say(result)
 
     def _can_catch(self, case: Case, mutant: Mutant) -> bool:
-        """A routing query ends at the choice, and a slash command leaves none to make."""
+        """A routing query ends at the choice, and a script or a slash command leaves none to make."""
         if mutant.kind == "description":
             component = mutant.part.component
             spellings = mutant.part.plugin.spellings_of(component) if component else []
-            return not (case.prompt.startswith("/") and case.prompt.split()[0][1:] in spellings)
+            return not (case.steps or (case.prompt.startswith("/") and case.prompt.split()[0][1:] in spellings))
         return mutant.part.kind in ("hook", "instructions") or case not in self._queries
 
     def _scores(self, case: Case, mutant: Mutant) -> list[float | None]:
@@ -193,8 +195,8 @@ class Mutation:
         """Of catching the mutant, by the words that the case shares with what was removed. Then the steadiest."""
         own = _words(" ".join([case.name, case.prompt, *(str(grader.config()) for grader in case.graders)]))
         usual = fmean(score for score in scores if score is not None)
-        # Queries cost little, so they go first.
-        return case in self._queries, len(words & own) / (1 + len(own)) ** 0.5, usual
+        # Scripts cost nothing and queries little, so they go first.
+        return bool(case.steps), case in self._queries, len(words & own) / (1 + len(own)) ** 0.5, usual
 
     def _add_original(self, job: Job) -> None:
         assert job.run

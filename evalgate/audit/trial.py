@@ -42,6 +42,8 @@ class Scores:
     # Of the plugin as it is. None for a run that did not come to the mutated part, which the mutant would share.
     original: list[float | None]
     mutant: dict[int, float] = field(default_factory=dict)
+    # The case is scripted, so one run decides.
+    is_exact: bool = False
 
     @property
     def reached(self) -> dict[int, float]:
@@ -64,6 +66,7 @@ class Trial(Generic[Test]):
     def __init__(self, scores: dict[Test, Scores]) -> None:
         self.scores = scores
         self.caught_by: Test | None = None
+        self._cases_by_chance = sum(not each.is_exact for each in scores.values())
         self._settled: dict[Test, Standing] = {}
 
     @property
@@ -84,7 +87,9 @@ class Trial(Generic[Test]):
         return [self._next_run(test) for test in chosen]
 
     def _standing(self, scores: Scores) -> Standing:
-        before, after, cases = list(scores.reached.values()), list(scores.mutant.values()), len(self.scores)
+        if scores.is_exact:
+            return "open" if not scores.mutant else "caught" if scores.has_dropped else "missed"
+        before, after, cases = list(scores.reached.values()), list(scores.mutant.values()), self._cases_by_chance
         level = min(_LEVEL / cases, _LEVEL if len(after) <= 2 else _LATER_LEVEL)
         if scores.has_dropped and reaches(level, chance_of_drop([(before, after)])):
             return "caught"

@@ -85,6 +85,7 @@ def test_a_grader_that_passes_in_both_arms_is_named(audited, plugin, pattern, re
         ({"pattern": "^.*$", "target": {"source": "file", "path": "a.txt"}}, [["passes_on_empty"]]),
         ({"pattern": "ONE", "flags": "i"}, [["matches_prompt"]]),
         ({"pattern": "ONE"}, []),
+        ({"pattern": "Do", "target": "replies"}, [["matches_prompt"]]),
     ],
 )
 def test_a_grader_that_needs_no_real_answer_is_named(audited, plugin, options, reasons):
@@ -135,3 +136,11 @@ def test_no_sandbox_gets_a_known_answer(plugin):
     write_files(plugin, {f"{ANSWERS}/pass/a.txt": "ok", "evals/one/fixture.txt": "Given."})
     suite = load_suite(Settings(target=str(plugin)))
     assert list(fixture_files(plugin / "evals/one", fixture_rules(suite, Secrets())).items) == ["fixture.txt"]
+
+
+def test_a_known_answer_stands_for_the_turn_that_its_grader_reads(plugin):
+    [(name, text)] = case("one", SAYS_OK | {"target": {"source": "reply", "turn": 2}}, FIRES).items()
+    write_files(
+        plugin, {name: f"{text}user: {{replies: [More.]}}", f"{ANSWERS}/pass/a": "ok", f"{ANSWERS}/fail/a": "ok"}
+    )
+    assert [problem.file.parent.name for problem in problems(plugin) if problem.severity == "error"] == ["fail"]

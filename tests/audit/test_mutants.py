@@ -102,3 +102,11 @@ def test_a_harmless_mutant_is_seldom_called_caught(cases):
 
 def test_a_harmful_mutant_is_caught_among_cases_that_miss_it():
     assert simulate([(0.9, 0.9)] * 4 + [(0.9, 0)], 100)["caught"] >= 0.95
+
+
+@pytest.mark.parametrize(("score", "caught_by"), [(0.5, "script"), (1, None)])
+def test_one_run_of_a_scripted_case_decides(score, caught_by):
+    trial = Trial({"script": Scores([1], is_exact=True)})
+    assert trial.next_runs() == [("script", 0, True)]
+    trial.scores["script"].mutant[0] = score
+    assert (trial.next_runs(), trial.caught_by) == ([], caught_by)
