@@ -5,69 +5,56 @@ branding:
   color: orange
 
 inputs:
+  # What most workflows need
+  anthropic-api-key:
+    description: An Anthropic API key.
   path:
     description: A plugin or marketplace folder, or a folder or file of a suite.
     default: .
-  anthropic-api-key:
-    description: An Anthropic API key.
-  anthropic-auth-token:
-    description: A bearer token for a company gateway.
-  anthropic-base-url:
-    description: The address of a company gateway.
-  claude-code-oauth-token:
-    description: A subscription token from `claude setup-token`.
-  claude-version:
-    description: Another Claude Code, as a version or `latest`. It needs npm on the runner.
-  github-token:
-    description: The token that posts the comment, reads earlier results and recordings, and fetches commits to compare with.
-    default: ${{ github.token }}
-  name:
-    description: Names the comment and the artifact. By default it follows the suite, model, ablation and filters.
-  comment:
-    description: Post the comment on the pull request.
-    default: "true"
-  pass-unevaluated:
-    description: Pass, with a notice, a run for a fork or Dependabot that has no key and lacks recordings.
-    default: "false"
-  pull-request:
-    description: In a manual run, the pull request whose commit is checked out. Such a run saves no recordings.
-  save-cache:
-    description: Save new recordings and images to the Actions cache, and hand recordings over at the merge.
-    default: "true"
-  retention-days:
-    description: How long GitHub keeps the artifact. By default, as long as the repository's settings say.
-  merge:
-    description: Join the shards of this workflow run, in place of running the suite.
-    default: "false"
-  merge-files:
-    description: Join these result documents, in place of running the suite. One path or glob a line.
+  model:
+    description: The agent's model, for every case.
+  judge-model:
+    description: The model of judges and agent mocks. By default, haiku.
+  threshold:
+    description: The score that each case must reach.
+    default: "0.8"
+  max-cost-usd:
+    description: Stop before the provider's bill passes this.
+    default: "20"
 
-  # The options of `evalgate run`.
+  # Which cases run
   case:
     description: Run cases whose name matches this glob. One a line.
   tag:
     description: Run cases that have any of these tags. Separate them by spaces or commas.
   eval-dir:
     description: The suite's folder below the plugin.
-  shard:
-    description: Run part I of N, with that share of the cap.
-  model:
-    description: The agent's model, for every case.
-  judge-model:
-    description: The model of judges and agent mocks. By default, haiku.
   runs:
     description: Runs per case and arm, in place of each case's own.
   ablation:
     description: "Whether cases also run without the plugin. One of: none, with-without."
+  models:
+    description: Run the suite on each of these models.
   free-only:
     description: Skip graders that call a judge.
-  threshold:
-    description: The score that each case must reach.
-    default: "0.8"
-  max-runs:
-    description: "The most runs per arm for confirming a near miss: 15 where confirmation is on."
+  dry-run:
+    description: Say what would run and about what it would cost, for free.
+
+  # Gates
   min-delta:
     description: Fail a case whose Δ is below this.
+  fail-on-regression:
+    description: Fail on a drop from the base that is beyond noise.
+  report-only:
+    description: Report failed score gates without failing.
+  max-runs:
+    description: "The most runs per arm for confirming a near miss: 15 where confirmation is on."
+  rules:
+    description: Gate rules to use in place of the suite's evalgate.yaml.
+  history:
+    description: A history for the gates to read, and to extend with this result. By default, the one in the default branch's artifact.
+
+  # Comparing versions
   base:
     description: An earlier result document to compare with. By default, the base branch's latest.
   against:
@@ -76,57 +63,71 @@ inputs:
     description: The change in mean score within which two versions count as the same. By default, 0.2.
   judge-ties:
     description: Have the judge compare the two versions' results where their scores are equal.
-  models:
-    description: Run the suite on each of these models.
-  fail-on-regression:
-    description: Fail on a drop from the base that is beyond noise.
-  report-only:
-    description: Report failed score gates without failing.
-  rules:
-    description: Gate rules to use in place of the suite's evalgate.yaml.
-  history:
-    description: A history for the gates to read, and to extend with this result. By default, the one in the default branch's artifact.
-  max-cost-usd:
-    description: Stop before the provider's bill passes this.
-    default: "20"
-  price:
-    description: A model's dollars per million tokens. One a line.
-  concurrency:
-    description: The most runs at once. By default it follows memory and the provider.
-  outage-seconds:
-    description: How long to wait for a failing provider. By default, 600.
-  deadline-minutes:
-    description: Stop after this long, with a partial result. The image's build counts.
-    default: "330"
-  dry-run:
-    description: Say what would run and about what it would cost, for free.
-  cache:
-    description: >-
-      Use recordings, add a few fresh runs to them, renew them, allow nothing else, or ignore them.
-      One of: use, extend, refresh, only, off.
-      By default `use`, and `extend` in a scheduled run.
-  cache-days:
-    description: Days until a recording expires. By default, 30.
-  cache-mb:
-    description: The size that recordings are pruned to. By default, 500.
-  image:
-    description: Your own image for runs. It needs glibc, bash, git, tar and python3.
-  dockerfile:
-    description: Dockerfile lines that add your toolchain.
-  scaffold:
-    description: Run scaffold scripts and command graders. On in a container.
+
+  # What runs may use
   allow-tools:
     description: Grant these tools to every case. Separate them by spaces or commas.
   disallow-tools:
     description: Keep these tools from every case. Separate them by spaces or commas.
   allow-hosts:
     description: Hosts that runs may reach. Separate them by spaces or commas.
+  scaffold:
+    description: Run scaffold scripts and command graders. On in a container.
   mocks:
     description: "Answer MCP calls from mocks, or start the real servers. One of: record, off."
   allow-real-servers:
     description: Start the plugin's MCP servers that have no mock.
   user-config:
     description: A value for one of the plugin's userConfig options. One a line.
+  dockerfile:
+    description: Dockerfile lines that add your toolchain.
+  image:
+    description: Your own image for runs. It needs glibc, bash, git, tar and python3.
+  claude-version:
+    description: Another Claude Code, as a version or `latest`. It needs npm on the runner.
+
+  # Other credentials
+  anthropic-auth-token:
+    description: A bearer token for a company gateway.
+  anthropic-base-url:
+    description: The address of a company gateway.
+  claude-code-oauth-token:
+    description: A subscription token from `claude setup-token`.
+  github-token:
+    description: The token that posts the comment, reads earlier results and recordings, and fetches commits to compare with.
+    default: ${{ github.token }}
+
+  # Time and money
+  deadline-minutes:
+    description: Stop after this long, with a partial result. The image's build counts.
+    default: "330"
+  concurrency:
+    description: The most runs at once. By default it follows memory and the provider.
+  outage-seconds:
+    description: How long to wait for a failing provider. By default, 600.
+  price:
+    description: A model's dollars per million tokens. One a line.
+
+  # Reusing runs
+  cache:
+    description: >-
+      Use recordings, add a few fresh runs to them, renew them, allow nothing else, or ignore them.
+      One of: use, extend, refresh, only, off.
+      By default `use`, and `extend` in a scheduled run.
+  save-cache:
+    description: Save new recordings and images to the Actions cache, and hand recordings over at the merge.
+    default: "true"
+  cache-days:
+    description: Days until a recording expires. By default, 30.
+  cache-mb:
+    description: The size that recordings are pruned to. By default, 500.
+
+  # The comment and the reports
+  comment:
+    description: Post the comment on the pull request.
+    default: "true"
+  name:
+    description: Names the comment and the artifact. By default it follows the suite, model, ablation and filters.
   junit:
     description: Write JUnit XML here.
   traces:
@@ -138,6 +139,22 @@ inputs:
     description: Keep each run's workspace beside its trace.
   verbose:
     description: Print each grader's verdict and each retry.
+  retention-days:
+    description: How long GitHub keeps the artifact. By default, as long as the repository's settings say.
+
+  # Forks and shards
+  pass-unevaluated:
+    description: Pass, with a notice, a run for a fork or Dependabot that has no key and lacks recordings.
+    default: "false"
+  pull-request:
+    description: In a manual run, the pull request whose commit is checked out. Such a run saves no recordings.
+  shard:
+    description: Run part I of N, with that share of the cap.
+  merge:
+    description: Join the shards of this workflow run, in place of running the suite.
+    default: "false"
+  merge-files:
+    description: Join these result documents, in place of running the suite. One path or glob a line.
 
 outputs:
   exit-code:
