@@ -9,17 +9,13 @@ import pytest
 from evalgate.cli.main import COMMANDS, build_parser
 from evalgate.config import OPTIONS, Settings, dashed
 from evalgate.suite.loader import load_suite
+from tests.docs.pages import PAGES, RECIPES, ROOT, files_of
 from tests.support import write_files
 
-ROOT = Path(__file__).parents[2]
-PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
-SUITE_FILE = re.compile(r'^(`{3,})\w* title="([^"]+)"\n(.*?)^\1$', re.MULTILINE | re.DOTALL)
 
-
-@pytest.mark.parametrize("page", sorted(page for page, text in PAGES.items() if SUITE_FILE.search(text)))
+@pytest.mark.parametrize("page", sorted(page for page in PAGES.keys() - RECIPES if files_of(page)))
 def test_a_pages_examples_load_as_one_suite(page, tmp_path):
-    files = {name: content for _, name, content in SUITE_FILE.findall(PAGES[page])}
-    write_files(tmp_path, {".claude-plugin/plugin.json": {"name": "example"}} | files)
+    write_files(tmp_path, {".claude-plugin/plugin.json": {"name": "example"}} | files_of(page))
     suite = load_suite(Settings(target=str(tmp_path)))
     assert [problem for problem in suite.problems if problem.severity == "error"] == []
     assert suite.cases
@@ -53,3 +49,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\((docs/[^)#]+)", PAGES["README.md"]))
+    assert {page for page in PAGES if page.startswith("docs/")} - linked == set()
