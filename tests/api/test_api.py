@@ -17,6 +17,7 @@ import evalgate as package
 from evalgate import api as api_module
 from evalgate.config import OPTIONS
 from evalgate.scripted import Reply
+from tests.docs.pages import files_of
 from tests.support import API_KEY, case, has_plugin, write_files
 
 
@@ -81,9 +82,8 @@ def test_cancelling_ends_the_sandboxes(evalgate, api, options):
 
 
 def test_the_manuals_pytest_example_works(evalgate, api):
-    example = re.search(r"```python\n(import pytest.*?)```", Path("docs/python.md").read_text(), re.DOTALL)[1]
     evalgate.write(case("good"), case("bad", {"name": "never", "type": "regex", "pattern": "nothing"}))
-    write_files(evalgate.plugin, {"tests/test_evals.py": example})
+    write_files(evalgate.plugin, files_of("docs/recipes/pytest.md"))
     argv = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests"]
     done = subprocess.run(argv, cwd=evalgate.plugin, env=evalgate.environment, capture_output=True, text=True)
     assert "1 failed, 1 passed" in done.stdout and "is below 0.8" in done.stdout, done.stdout
