@@ -203,7 +203,9 @@ def _run_problems(case: CaseResult) -> Iterator[str]:
     for suffix, runs in (("", ours), (f" without the {case.under_test}", arm_runs(case, "without"))):
         endings = Counter(ending(run) for run in runs if run.status == "graded")
         yield from (f"{words} {times}/{len(runs)}{suffix}" for words, times in endings.items() if words)
-    if failed := [run.failed_tool_calls for run in ours if run.failed_tool_calls]:
+    # A script that passed meant its calls to end as they did.
+    unexpected = [run for run in ours if not (run.source == "scripted" and run.passed)]
+    if failed := [run.failed_tool_calls for run in unexpected if run.failed_tool_calls]:
         yield f"{count(sum(failed), 'failed tool call')} in {len(failed)}/{len(ours)} runs"
     if hosts := {host for run in case_runs(case) for host in run.refused_hosts}:
         yield count(len(hosts), "refused host")

@@ -107,7 +107,7 @@ def test_a_persona_that_fails_leaves_the_run_unscored(evalgate, api):
 
 
 def test_nothing_widens_the_grants_of_a_conversation(evalgate, api, tmp_path):
-    """Without CLAUDE_CODE_EVAL_CONFINED, a skill, a hook, a setting, plan mode or an @path would get through."""
+    """Without CLAUDE_CODE_EVAL_CONFINED, a skill's tools, a hook's allow and an @path get through, among others."""
 
     def hook(matcher, event, command="true", **output):
         printed = json.dumps({"hookSpecificOutput": {"hookEventName": event, **output}})
@@ -157,6 +157,6 @@ def test_nothing_widens_the_grants_of_a_conversation(evalgate, api, tmp_path):
     result = evalgate.run()
     assert result.code == 0, result
     assert result.runs[0]["toolCalls"] == len(calls) + 1
-    assert "approved your plan" in api.requests[-1].text
     assert list(tmp_path.glob("by-*")) == []
     assert not any("PRIVATE WORDS" in request.text for request in api.requests)
+    assert "approved your plan" in api.requests[-1].text

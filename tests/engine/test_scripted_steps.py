@@ -49,6 +49,7 @@ def test_steps_meet_the_real_hooks_and_mocks_with_no_key(evalgate, api, sandbox)
     assert (result.code, run["source"], run["error"], run["costUsd"], api.requests) == (0, "scripted", None, 0, []), (
         result
     )
+    assert "failed tool call" not in result.stdout
 
 
 def test_scripted_cases_are_scored_where_the_others_lack_a_key(evalgate):
