@@ -32,13 +32,11 @@ def check_out(repository: Path, commit: str, paths: Sequence[str], folder: Path)
 
     Raises CalledProcessError if git cannot.
     """
-    listing = ask_git(repository, "--literal-pathspecs", "ls-tree", "-r", "-z", "--full-tree", commit, "--", *paths)
-    entries = [re.split("[ \t]", line, maxsplit=3) for line in listing.split("\0") if line]
-    if not entries:
+    if not (entries := _tree(repository, commit, paths)):
         return
     if any(mode == _LINK for mode, *_ in entries):
         # A link may lead anywhere in the repository.
-        paths = ["."]
+        paths, entries = ["."], _tree(repository, commit, ["."])
     else:
         paths = [path for path in paths if any(Path(name).is_relative_to(path) for *_, name in entries)]
     common = (repository / ask_git(repository, "rev-parse", "--git-common-dir")).resolve()
@@ -59,7 +57,16 @@ def check_out(repository: Path, commit: str, paths: Sequence[str], folder: Path)
     git("checkout", "--quiet", "--", *paths)
     for mode, _, pinned, name in entries:
         if mode == _SUBMODULE and (repository / name / ".git").exists():
+            if not commit_of(repository / name, pinned):
+                cause = f"the submodule {name} lacks the commit {pinned[:7]}"
+                raise subprocess.CalledProcessError(1, "git", stderr=cause)
             check_out(repository / name, pinned, ["."], folder / name)
+
+
+def _tree(repository: Path, commit: str, paths: Sequence[str]) -> list[list[str]]:
+    """The mode, kind, id and name of each file."""
+    listing = ask_git(repository, "--literal-pathspecs", "ls-tree", "-r", "-z", "--full-tree", commit, "--", *paths)
+    return [re.split("[ \t]", line, maxsplit=3) for line in listing.split("\0") if line]
 
 
 def repository_of(folder: Path) -> Path | None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -49,7 +50,7 @@ class DescribedFile:
         is_plain = _PLAIN.fullmatch(description) and isinstance(yaml12.scalar(description), str)
         # Three dashes would end the frontmatter, even inside quotes.
         value = description if is_plain else json.dumps(description, ensure_ascii=False).replace("---", r"--\x2d")
-        text = _ENTRY.sub(lambda _: f"description: {value}", self.text, count=1)
+        text = _ENTRY.sub(lambda entry: f"description: {value}{_comments_after(entry[0])}", self.text, count=1)
         try:
             is_exact = read_frontmatter(text.encode()) == read_frontmatter(self.text.encode()) | {
                 "description": description
@@ -57,3 +58,14 @@ class DescribedFile:
         except UnusableFile:
             return None
         return text if is_exact else None
+
+
+def _comments_after(entry: str) -> str:
+    """The longest end of the entry that starts with a comment, and without which YAML reads the same value."""
+    with suppress(UnusableFile):
+        value = yaml12.parse(entry, lenient=True).value
+        for comment in re.finditer(r"\s+#", entry):
+            with suppress(UnusableFile):
+                if yaml12.parse(entry[: comment.start()], lenient=True).value == value:
+                    return entry[comment.start() :]
+    return ""

@@ -1,5 +1,6 @@
 """The other version of a suite's plugins, from the git ref or the folder that --against names."""
 
+import os
 import shutil
 import subprocess
 from dataclasses import replace
@@ -8,7 +9,7 @@ from pathlib import Path
 from evalgate.config import Settings
 from evalgate.errors import UserError
 from evalgate.git import ask_git, check_out, commit_of, repository_of
-from evalgate.plan.listing import plugin_files
+from evalgate.plan.listing import LINKED_FOLDER, plugin_files
 from evalgate.plan.project_files import set_up_files
 from evalgate.plan.variants import Variant
 from evalgate.results.document import Against
@@ -21,6 +22,9 @@ from evalgate.suite.project import CLAUDE_MD, Project, has_set_up
 from evalgate.suite.targets import EvalDir, Target
 from evalgate.text import one_line, quoted
 
+_DEPENDENCIES = frozenset({"node_modules", ".venv", "vendor"})
+_MOST_NAMED = 3
+
 
 class OtherVersion:
     """Finds the version at once, and loads its plugins on demand. Both raise UserError. The checkout is only read."""
@@ -30,11 +34,12 @@ class OtherVersion:
         self._suite, self._settings = suite, settings
         self._flag = f"--against{'' if settings.against else '-missing'} {one_line(name)}"
         self._repository = repository_of(suite.root)
-        self._folder = Path(name).expanduser()
+        self._folder = Path(os.path.expanduser(name))  # noqa: PTH111 - it takes `~1` for a plain name
         commit = commit_of(self._repository, name) if self._repository else None
-        if commit and self._folder.is_dir():
+        is_folder = os.path.isdir(self._folder)  # noqa: PTH112 - it takes a name that is too long for a missing one
+        if commit and is_folder:
             raise UserError(f"{self._flag}: that is both a git ref and a folder. Write ./{name} or {name}^0.")
-        if not (commit or self._folder.is_dir()):
+        if not (commit or is_folder):
             raise UserError(f"{self._flag}: {self._why_not_found(name)}")
         self.description = Against(name=name, commit=commit, only_missing=not settings.against)
         self._plugins: dict[Path, Plugin] = {}
@@ -49,7 +54,7 @@ class OtherVersion:
         for ours in self._suite.plugins:
             if _holds(ours, folder := self._counterpart(ours.path, root)):
                 if self.description.commit:
-                    _copy_ignored_files(ours, folder)
+                    self._lend_ignored_files(ours, root)
                 self._plugins[ours.path] = self._load_plugin(ours, folder, root)
         if not self._plugins:
             ours = self._suite.plugins[0]
@@ -87,8 +92,30 @@ class OtherVersion:
             check_out(self._repository, self.description.commit, paths, copy)
         except subprocess.CalledProcessError as error:
             cause = one_line(error.stderr, 300)
-            raise UserError(f"{self._flag}: git cannot check it out ({cause}). Fetch it with its files.") from error
+            fix = (
+                "Fetch it with its files: `git fetch --refetch --no-filter`, or `git fetch --unshallow` in a submodule."
+            )
+            raise UserError(f"{self._flag}: git cannot check it out ({cause}). {fix}") from error
         return copy / self._suite.root.relative_to(self._repository)
+
+    def _lend_ignored_files(self, ours: Plugin, root: Path) -> None:
+        """No commit has what git ignores, such as installed packages. Without them, that version is broken."""
+        repository, commit = self._repository, self.description.commit
+        assert repository
+        assert commit
+        checkout = Path(*root.parts[: len(root.parts) - len(self._suite.root.relative_to(repository).parts)])
+        listed = ask_git(repository, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        ignored = {name.rstrip("/") for name in listed.split("\0")} - {""}
+        built = []
+        for name in _sources(ours, repository) if ignored else ():
+            copy, is_ignored = checkout / name, not ignored.isdisjoint(map(str, (name, *name.parents)))
+            if is_ignored and not os.path.lexists(copy) and copy.parent.resolve().is_relative_to(checkout):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(repository / name, copy, follow_symlinks=False)
+                built += [name.as_posix()] if _DEPENDENCIES.isdisjoint(name.parts) else []
+        # They may have been built from what has changed since.
+        if built and ask_git(repository, "diff-index", "--name-only", commit, "--", str(ours.path)):
+            self.description.borrowed = [*(self.description.borrowed or ()), *built][:_MOST_NAMED]
 
     def _root_in_folder(self) -> Path:
         """The folder is a copy of the target, or of the repository around it."""
@@ -109,6 +136,14 @@ class OtherVersion:
         plugin = loader.load(folder / CLAUDE_MD if isinstance(ours, Project) else folder)
         if plugin is None:
             raise self.does_not_load(next(each.message for each in problems.found if each.severity == "error"))
+        if (
+            not self.description.commit
+            and layout.manifest_of(folder)
+            and plugin.name != ours.name
+            and not isinstance(ours, Project)
+        ):
+            theirs, fix = quoted(plugin.name), "Give the folder of another version of it."
+            raise UserError(f"{self._flag}: that is the plugin {theirs}, and not {quoted(ours.name)}. {fix}")
         # What runs do not get of today's version, they do not get of this one, or no run could be shared.
         withheld = [folder / path.relative_to(ours.path) for path in ours.withheld if path.is_relative_to(ours.path)]
         name = plugin.name if layout.manifest_of(folder) and not isinstance(ours, Project) else ours.name
@@ -140,14 +175,12 @@ def _holds_a_plugin(folder: Path) -> bool:
     return folder.is_dir() and (layout.is_plugin(folder) or any(folder.glob("skills/*/SKILL.md")))
 
 
-def _copy_ignored_files(ours: Plugin, folder: Path) -> None:
-    """No commit has what git ignores, such as installed packages. Without them, the other version would be broken."""
-    listed = ask_git(ours.path, "ls-files", "-z", "--others", "--ignored", "--exclude-standard").split("\0")
-    if not (ignored := set(filter(None, listed))):
-        return
+def _sources(ours: Plugin, repository: Path) -> list[Path]:
+    """The files and links of the repository that a run gets of the plugin, wherever its links lead."""
     files = set_up_files(ours, Secrets([])) if isinstance(ours, Project) else plugin_files(ours, Secrets([]))
-    for name in sorted(ignored.intersection(files.items)):
-        copy = folder / name
-        if not (copy.exists() or copy.is_symlink()) and copy.parent.resolve().is_relative_to(folder):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(ours.path / name, copy, follow_symlinks=False)
+    paths = {item for item in files.items.values() if isinstance(item, Path)}
+    for name in files.items:
+        folder, _, rest = name.partition("/")
+        path = (ours.boundary or ours.path) / rest if folder == LINKED_FOLDER else ours.path / name
+        paths |= {path} if path.is_symlink() else set()
+    return sorted(path.relative_to(repository) for path in paths if path.is_relative_to(repository))

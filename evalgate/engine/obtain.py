@@ -23,10 +23,8 @@ from evalgate.recordings.checkpoints import BilledTurn, Checkpoint, Recording, l
 from evalgate.recordings.runs import FinishedRun, is_of_another_day, load_run, save_run, today
 from evalgate.recordings.store import Entry
 from evalgate.recordings.turns import NeedsLiveTurn, TurnCache
-from evalgate.results.document import Run
+from evalgate.results.document import NOT_RUN_BEFORE, Run
 from evalgate.sandbox.process import names_a_path_outside
-
-NOTHING_RECORDED = "nothing was recorded"
 
 
 class Obtainer:
@@ -36,7 +34,7 @@ class Obtainer:
         self, job: Job, services: Services, judge: RunJudge, scaffolds: Scaffolds, on_retry: Callable[[str], None]
     ) -> None:
         # Why any turn had to be paid for.
-        self.cause = NOTHING_RECORDED
+        self.cause = NOT_RUN_BEFORE
         # The run depends on nothing that cannot be seen.
         self.is_reusable = True
         # None if nothing observed the run.
@@ -84,7 +82,7 @@ class Obtainer:
             return changed
         if last_run and not last_run.value["reusable"]:
             return "it can see outside the sandbox, and a request differed"
-        return NOTHING_RECORDED
+        return NOT_RUN_BEFORE
 
     async def _certain_match(self) -> Match | None:
         matches = self._services.reuse.matches(self._job)

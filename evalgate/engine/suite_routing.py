@@ -92,5 +92,9 @@ def _variant(model: ModelRuns, query: Query) -> Variant:
 
 def _other_variant(other: OtherVersion, ours: Variant, query: Query) -> Variant | None:
     """The plugins that are only installed beside those under test stay as they are."""
-    theirs = other.variant(replace(ours, plugins=query.under_test))
-    return theirs and replace(theirs, plugins=(*theirs.plugins, *ours.plugins[len(query.under_test) :]))
+    if not (theirs := other.variant(replace(ours, plugins=query.under_test))):
+        return None
+    plugins = (*theirs.plugins, *ours.plugins[len(query.under_test) :])
+    offered = {plugin.listed_name(part) for plugin in plugins for part in plugin.components}
+    # A new skill's own queries would all count as gained, and hide those that it takes from its neighbours.
+    return None if query.accepted and offered.isdisjoint(query.accepted) else replace(theirs, plugins=plugins)

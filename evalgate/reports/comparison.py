@@ -48,8 +48,7 @@ def _details(document: ResultDocument, base: BaseComparison) -> Iterator[str]:
             yield f"{listed(names)} {status}."
     if (routed := document.routing and document.routing.change) and routed.status in ("regressed", "improved"):
         yield f"Routing {routed.status}."
-    if base.answer == "undecided":
-        yield f"The runs show no clear change, and do not rule out one of {document.suite.margin:g}."
+    yield from _doubts(document, base)
     if (before := base.summary_before) and (after := base.summary_after):
         uses = {
             "cost": (before.cost_usd, after.cost_usd),
@@ -63,9 +62,19 @@ def _details(document: ResultDocument, base: BaseComparison) -> Iterator[str]:
         yield f"Judged on equal scores: {count(outcomes['win'], 'win')}, {count(outcomes['tie'], 'tie')}, {losses}."
 
 
+def _doubts(document: ResultDocument, base: BaseComparison) -> Iterator[str]:
+    left_out = [case.name for case in document.cases if case.verdict.change and case.verdict.change.reason]
+    if borrowed := document.suite.against and document.suite.against.borrowed:
+        yield f"It got today's {listed(borrowed)}, which git ignores."
+        yield "If that is build output, build the other version and give its folder."
+    elif base.answer == "undecided" and left_out:
+        yield f"{listed(left_out)} could not be compared."
+    elif base.answer == "undecided":
+        yield f"The runs show no clear change, and do not rule out one of {document.suite.margin:g}."
+
+
 def _is_identical(document: ResultDocument) -> bool:
-    compared = [case for case in document.cases if case.base and case.base.scores]
-    return bool(compared) and all(is_unchanged(case, case.base) for case in compared)
+    return bool(document.cases) and all(is_unchanged(case, case.base) for case in document.cases)
 
 
 def preferences(case: CaseResult) -> list[str]:

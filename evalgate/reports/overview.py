@@ -9,6 +9,7 @@ from evalgate.reports import comparison, figures, models
 from evalgate.reports.cases import CHANGES, PARTIAL_REASONS, what_failed, worst_first
 from evalgate.reports.routing import routing_reports
 from evalgate.results.document import (
+    NOT_RUN_BEFORE,
     CaseResult,
     GateFailure,
     Loosening,
@@ -235,7 +236,7 @@ def totals(document: ResultDocument) -> list[str]:
 def _causes(document: ResultDocument, runs: list[Run]) -> str:
     """Why runs were paid for, unless all have the same plain reason: no recordings, or none in use."""
     causes = Counter(re.sub(r" at turn \d+$", "", run.paid_because) for run in runs if run.paid_because)
-    if set(causes) <= {"nothing was recorded"} or document.suite.cache in ("off", "refresh"):
+    if set(causes) <= {NOT_RUN_BEFORE} or document.suite.cache in ("off", "refresh"):
         return ""
     parts = [f"{one_line(cause, 100)} ({count(times, 'run')})" for cause, times in causes.most_common(_MOST_CAUSES)]
     others = [count(len(causes) - _MOST_CAUSES, "other cause")] if len(causes) > _MOST_CAUSES else []

@@ -23,6 +23,8 @@ Gate = Literal[
 ]
 PartKind = Literal["skill", "command", "agent", "instructions", "reference", "hook", "mcp_tool", "mcp_server"]
 Answer = Literal["better", "worse", "same", "undecided"]
+# The usual `Run.paid_because`, which reports do not sum up.
+NOT_RUN_BEFORE = "it has no earlier run"
 # A sum of weights may overshoot by a rounding error.
 Score = Annotated[float, Field(ge=0, le=1 + 1e-9)]
 
@@ -551,6 +553,8 @@ class Against(Part):
     commit: str | None = None
     # It ran only for the cases that had no other base.
     only_missing: bool = False
+    # Some of the files that git ignores, which it got as they are today although they may be built from the change.
+    borrowed: list[str] | None = None
 
 
 class SuiteInfo(Part):

@@ -27,7 +27,9 @@ def read_fragment(path: Path) -> str:
         raise UserError(
             f"--dockerfile: cannot read {path} ({error}). Give a UTF-8 file of RUN and ENV lines."
         ) from error
-    if found := re.search(r"^[ \t]*(FROM\s+\S+(\s+AS\s+\S+)?\s*$|COPY\s+(?!--from))", text, re.MULTILINE):
+    if found := re.search(
+        r"^[ \t]*((?i:FROM(\s+--\S+)*\s+\S+(\s+AS\s+\S+)?)\s*$|COPY\s+(?!--from))", text, re.MULTILINE
+    ):
         line = text.count("\n", 0, found.start()) + 1
         raise UserError(
             f"{path}:{line}: these lines go on top of the sandbox image and have no files to copy. "

@@ -126,6 +126,11 @@ def compare_suite(document: ResultDocument) -> list[GateFailure]:
     else:
         comparison.status = "within_noise" if any(change for _, change in compared) else "unchanged"
     comparison.answer = _with_single_cases(answer, cases, suite)
+    is_unsure = any(change.status == "not_comparable" for _, change in changes) or (
+        suite.against and suite.against.borrowed
+    )
+    if comparison.answer == "same" and is_unsure:
+        comparison.answer = "undecided"
     _add_summaries(comparison, cases)
     if comparison.status != "regressed" or not suite.fail_on_regression:
         return []
@@ -135,12 +140,21 @@ def compare_suite(document: ResultDocument) -> list[GateFailure]:
 
 def include_routing(document: ResultDocument) -> None:
     """Routing that clearly changed counts in the answer as one case would."""
-    comparison, change = document.base, document.routing and document.routing.change
-    if comparison and comparison.answer not in (None, "worse") and change:
-        if change.status == "regressed":
-            comparison.answer = "worse"
-        elif change.status == "improved":
-            comparison.answer = "better"
+    change, against = document.routing and document.routing.change, document.suite.against
+    if not change or change.status == "not_comparable":
+        return
+    comparison = document.base = document.base or BaseComparison(
+        status=change.status, commit=against and against.commit
+    )
+    if not document.cases:
+        comparison.status, comparison.reason = change.status, None
+        comparison.answer = "undecided" if against and against.borrowed else "same"
+    if change.status == "regressed":
+        comparison.answer = "worse"
+    elif change.status == "improved" and comparison.answer != "worse":
+        comparison.answer = "better"
+    elif comparison.answer == "same" and (change.lost or change.gained):
+        comparison.answer = "undecided"
 
 
 def _fall_from_history(document: ResultDocument) -> list[GateFailure]:

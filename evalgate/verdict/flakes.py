@@ -11,6 +11,8 @@ from evalgate.verdict.permutation import chance_of_drop
 
 # So many runs would have shown a fall that matters.
 _CLOSE_LOOK = 27
+# With fewer, even a case that always fails might not look suspect.
+_FEWEST_TO_FORGIVE = 9
 # One-sided levels of one case. The rounds before a close look spend little, so that all rounds together hold.
 # The test is exact and scores are coarse, so false alarms are several times rarer than this.
 _EARLY_LEVEL, _CASE_LEVEL = 0.001, 0.008
@@ -45,7 +47,9 @@ def is_known_flake(past: Scores, scores: Scores, threshold: float) -> bool:
 
     All runs together must not have sunk. So a slow slide, of which no single step is a fall, still ends in red.
     """
-    return not has_sunk([*past, *scores], threshold) and (len(scores) >= _CLOSE_LOOK or not is_suspect(past, scores))
+    if len(scores) < _FEWEST_TO_FORGIVE or has_sunk([*past, *scores], threshold):
+        return False
+    return len(scores) >= _CLOSE_LOOK or not is_suspect(past, scores)
 
 
 def have_dropped(cases: Iterable[tuple[Scores, Scores]]) -> bool:

@@ -41,8 +41,10 @@ def is_clear(cases: Sequence[tuple[Scores, Scores]], delta: float) -> bool:
     """Whether the first sides differ from the second beyond chance, in the direction of `delta`."""
     if not delta:
         return False
-    ordered = [(first, second) if delta > 0 else (second, first) for first, second in cases]
-    return chance_of_drop(ordered) <= _CLEAR + TOLERANCE or (len(cases) == 1 and _stand_apart(*ordered[0]))
+    # A case in which all runs score alike says nothing either way.
+    varied = [(first, second) for first, second in cases if len({round(score, 9) for score in (*first, *second)}) > 1]
+    ordered = [(first, second) if delta > 0 else (second, first) for first, second in varied]
+    return chance_of_drop(ordered) <= _CLEAR + TOLERANCE or (len(ordered) == 1 and _stand_apart(*ordered[0]))
 
 
 def _stand_apart(higher: Scores, lower: Scores) -> bool:

@@ -264,3 +264,9 @@ def test_a_shard_whose_recordings_cannot_be_uploaded_keeps_its_own(job):
     job(PUSH, ["one"], shard="1/2", traces="none")
     job(PUSH, merge="true", traces="none")
     assert job(PULL, shard="1/2", traces="none").had.keys() == {"one"}
+
+
+@pytest.mark.parametrize("event", ["workflow_run", "issue_comment"])
+def test_events_that_often_run_a_forks_code_save_nothing_for_the_default_branch(job, event):
+    job((event, events.push()), records=["forks"])
+    assert "forks" not in job(PUSH).had

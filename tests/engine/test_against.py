@@ -199,3 +199,42 @@ def test_models_may_be_named_as_any_provider_names_them(plugin):
     names = ("opus[1m]", "us.anthropic.claude-opus-4-1-20250805-v1:0", "claude-sonnet-4@20250514", "ours")
     suites = suites_by_model(Settings(target=str(plugin), models=names, price=(("ours", (1, 2)),)))
     assert tuple(suite.cases[0].model for suite in suites.values()) == names
+
+
+def test_files_that_git_ignores_are_lent_wherever_they_lie_and_built_ones_are_named(tmp_path):
+    top, plugin = tmp_path / "top", tmp_path / "top/plugin"
+    write_files(plugin, MANIFEST | skill("tidy", "x") | case() | {"src/a": "old", "dist/a": "new", "vendor/x/f": "v"})
+    write_files(top, {".gitignore": "dist\nnode_modules\nvendor\n", "node_modules/p/index.js": "hoisted"})
+    commit(plugin / "vendor/x")
+    (plugin / "lib").symlink_to("../node_modules/p")
+    commit(top)
+    write_files(plugin, {"src/a": "newer"})
+    assert {b"new", b"v", b"hoisted", b"old"} <= set(other_version(plugin, "main", tmp_path / "one").values())
+    settings = Settings(target=str(plugin), against="main")
+    (other := OtherVersion(load_suite(settings), settings)).load(tmp_path / "two")
+    assert other.description.borrowed == ["plugin/dist/a"]
+
+
+def test_a_submodule_that_lacks_its_old_commit_is_an_error(tmp_path):
+    library, top, local = tmp_path / "library", tmp_path / "top", ("-c", "protocol.file.allow=always")
+    write_files(library, {"SKILL.md": "---\ndescription: L.\n---\nOld."})
+    write_files(top, MANIFEST | skill("tidy", "x") | case())
+    commit(library)
+    commit(top)
+    git(top, *local, "submodule", "add", library.as_uri(), "skills/library")
+    commit(top)
+    commit(library)
+    git(top / "skills/library", "pull", "-q")
+    commit(top)
+    git(tmp_path, *local, "clone", "-q", "--recurse-submodules", "--shallow-submodules", top.as_uri(), "ci")
+    with pytest.raises(UserError, match="the submodule skills/library lacks"):
+        other_version(tmp_path / "ci", "HEAD~1", tmp_path / "scratch")
+
+
+@pytest.mark.parametrize("name", ["~1", "~nobody-here/x", "n" * 300, "other"])
+def test_a_slip_or_another_plugin_is_a_clear_error(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    write_files(tmp_path / "plugin", MANIFEST | skill("tidy", "x") | case())
+    write_files(tmp_path / "other", {".claude-plugin/plugin.json": {"name": "other"}} | skill("tidy", "x"))
+    with pytest.raises(UserError, match=r"no such folder|and not `demo`"):
+        other_version(tmp_path / "plugin", name, tmp_path / "scratch")

@@ -125,7 +125,7 @@ def test_one_line_says_why_runs_were_paid_for(read):
 
     causes = ["the prompt changed", "read *a*.md at turn 2", "read *a*.md at turn 3", None]
     assert "Paid because: read *a*.md (2 runs); the prompt changed (1 run)." in report(*causes)
-    assert "Paid because" not in report("nothing was recorded", None) + report(*causes, cache="refresh")
+    assert "Paid because" not in report("it has no earlier run", None) + report(*causes, cache="refresh")
 
 
 def test_counts_in_a_case_agree_or_say_which_runs_they_cover(read):

@@ -1,6 +1,7 @@
 """Routing queries and the early stop, with the real Claude Code."""
 
 import json
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -168,3 +169,13 @@ def test_a_closing_hook_is_still_reached(evalgate, api):
     evalgate.write(case("one", FIRED), hook("/no/such/program", "Stop"))
     api.script = steps(use("tidy"))
     assert "could not start" in evalgate.run().stdout
+
+
+def test_a_new_skills_own_queries_do_not_hide_what_it_takes_from_a_neighbour(evalgate, api, tmp_path):
+    api.script = lambda request: use("demo:thief" if "demo:thief" in offered_skills(request) else "demo:tidy")
+    old = {f"old {number}": "tidy" for number in range(5)}
+    shutil.copytree(evalgate.plugin, tmp_path / "before")
+    evalgate.write(skill("thief", "Steal."), routing(old | {"new": "thief"}))
+    result = evalgate.run("--threshold", "0", "--fail-on-regression", "--against", tmp_path / "before")
+    assert (result.code, result.document["routing"]["change"]["gained"]) == (1, 0), result
+    assert "Worse than" in result.stdout

@@ -51,6 +51,7 @@ def test_the_held_out_queries_are_measured_once_and_hopeless_candidates_are_drop
         ("---\nname: a # kept\n", "description: Old.", "\n# kept\nmodel: x\n---\ndescription: body\n"),
         ("\ufeff---\r\n", "description: >-\r\n  Old\r\n\r\n  text.", "\r\n\r\nname: a\r\n---\r\nBody"),
         ("---\nmetadata:\n  description: inner\n", "'description':\n  \"Old\n  text\"", "\n---\n"),
+        ("---\n", 'description: "Old # one"', " # keep in sync\n  # why\n---\n"),
         ("---\nargument-hint: [a] [b]\n", "description: Use when: asked", "\n---\n"),
     ],
 )

@@ -126,3 +126,11 @@ def test_a_comment_on_many_misses_fits():
     comment = render(concluded(many), "comment")
     assert len(comment) < 65_536
     assert "more, in the full report" in comment
+
+
+@pytest.mark.parametrize(("lost", "answer"), [(0, "same"), (1, "undecided"), (8, "worse")])
+def test_a_suite_of_queries_alone_gets_an_answer(lost, answer):
+    base = concluded(several(8, "a", "a"))
+    document = concluded([*several(lost, "a", "b"), *several(8 - lost, "a", "a", lost)], base, bar=0)
+    assert document.base.answer == answer
+    assert all(render(document, name) for name in FORMATS)

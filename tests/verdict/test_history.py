@@ -63,10 +63,15 @@ def test_a_case_that_has_sunk_must_show_that_it_is_mended(further, code):
 
 
 def test_misses_that_would_each_be_forgiven_are_not_when_they_come_together():
-    cases = [case([1, 1, 0], name=str(index), history=past(27)) for index in range(10)]
+    cases = [case([1, 1, 1, 0] * 3, name=str(index), history=past(27)) for index in range(10)]
     assert concluded(cases[0]).verdict.exit_code == 0
     result = concluded(*cases, fail_on_regression=True)
     assert [gates(item) for item in (result, *cases)] == [["regression"], *[["threshold"]] * 10]
+
+
+@pytest.mark.parametrize(("scores", "passes", "bar"), [([0], 26, 0.8), ([1, 0, 0], 25, 0.8), ([0, 0, 0], 16, 0.5)])
+def test_too_few_runs_forgive_nothing(scores, passes, bar):
+    assert concluded(case(scores, history=past(passes), threshold=bar), runs=len(scores)).verdict.exit_code == 1
 
 
 def test_a_base_from_elsewhere_is_not_replaced_by_the_history():

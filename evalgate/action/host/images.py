@@ -150,7 +150,7 @@ class Images:
         if self._inputs["dockerfile"] and not self._inputs["image"]:
             with suppress(UserError):
                 fragment = read_fragment(Path(self._environ["GITHUB_WORKSPACE"], self._inputs["dockerfile"]))
-                if fragment and "--from" not in fragment:
+                if fragment and "from=" not in fragment.lower():
                     tags.append(extended_tag(default_tag(), fragment))
         return tags
 

@@ -81,6 +81,8 @@ class Recordings:
         """Readies what is to be saved and uploaded, and returns the outputs that say so."""
         if not (self._inputs.save_cache and self._notes.exists()):
             return {}
+        if self._context.on_default_branch and not self._context.runs_default_branch_code:
+            return {}
         invocation = self._invocation
         base, restored = json.loads(self._notes.read_bytes())
         present = recordings_in(invocation.recordings)
