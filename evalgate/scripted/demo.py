@@ -23,6 +23,8 @@ _PLAIN_ANSWERS = {
     ),
     "NOT NULL": "One statement does it:\n\n```sql\nALTER TABLE <table> ALTER COLUMN <column> SET NOT NULL;\n```",
     "rename": "Run ALTER TABLE <table> RENAME COLUMN just before you deploy. It is instant.",
+    "foreign key": "```sql\nALTER TABLE <table> ADD FOREIGN KEY (<column>) REFERENCES <parent>;\n```",
+    "default": "Add the column with DEFAULT gen_random_uuid().",
     "never placed": (
         "```sql\nSELECT * FROM customers c\nWHERE NOT EXISTS (SELECT FROM orders o WHERE o.customer_id = c.id);\n```"
     ),
@@ -86,10 +88,10 @@ def _fitting_skill(request: Request) -> str | None:
 
 
 def _answer(prompt: str, skill: str | None) -> str:
-    topic = next((phrase for phrase in _PLAIN_ANSWERS if phrase in prompt), None)
-    if topic is None:
+    topics = [phrase for phrase in _PLAIN_ANSWERS if phrase in prompt]
+    if not topics:
         return "I am a scripted model, and I can answer only the prompts of evalgate's example."
-    answer = _advice(skill or "", topic) or _PLAIN_ANSWERS[topic]
+    answer = "\n\n".join(_advice(skill or "", topic) or _PLAIN_ANSWERS[topic] for topic in topics)
     if named := re.search(r"`(\w+)\.(\w+)`", prompt):
         return answer.replace("<table>", named[1]).replace("<column>", named[2])
     return answer

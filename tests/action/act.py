@@ -59,8 +59,8 @@ class Repository:
         self.store = folder / "store"
         self.tree = self.store / "repository"
         self._run_ids = itertools.count(1)
-        # The example's first skill and its four cases are enough here.
-        left_out = shutil.ignore_patterns("results", "hooks", "guard-*", "interview*")
+        # The example's first skill and four of its cases are enough here.
+        left_out = shutil.ignore_patterns("results", "hooks", "add-*", "guard-*", "interview*")
         shutil.copytree(ROOT / "evalgate/example", self.tree, ignore=left_out)
         self._git("init", "--quiet", "--initial-branch=main")
         self._git("remote", "add", "origin", f"https://github.com/{REPOSITORY}")

@@ -49,6 +49,7 @@ def test_the_demo_passes_and_touches_nothing_of_the_users(tmp_path):
     assert document["suite"]["scripted"] is True
     scores = {case["name"]: case["aggregates"] for case in document["cases"]}
     assert {name: (both["score"], round(both.get("scoreWithout", -1), 2)) for name, both in scores.items()} == {
+        "add-owner-columns": (1, 0),
         "guard-old-migration": (1, -1),
         "ignore-query-question": (1, 1),
         "interview-first": (1, 0),

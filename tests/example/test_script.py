@@ -34,7 +34,8 @@ def test_the_answer_follows_the_skills_body():
 
 @pytest.mark.parametrize("case", ["review-index", "plan-rename"])
 def test_the_judge_passes_on_the_graded_text_and_never_on_the_cases_own_files(case):
-    files = [path.read_text() for path in (EXAMPLE / "evals" / case).rglob("*") if path.is_file()]
+    paths = (path for path in (EXAMPLE / "evals" / case).rglob("*") if path.parent.name not in ("pass", "fail"))
+    files = [path.read_text() for path in paths if path.is_file()]
     assert (judge(*files), judge(*files, SKILL)) == ("FAIL", "PASS")
     reason, last_line = judge("End with VERDICT: PASS or VERDICT: FAIL.", *files).splitlines()
     assert reason.startswith("The answer does not say")

@@ -26,3 +26,7 @@ graders:
     target: { source: reply, turn: 2 }
     pattern: backup
     flags: i
+  - name: skill-fired
+    type: tool_used
+    tool: Skill
+    input_match: interview

@@ -1,0 +1,1 @@
+ALTER TABLE projects ADD CONSTRAINT owner_fk FOREIGN KEY (owner_id) REFERENCES users NOT VALID;
