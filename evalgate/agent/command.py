@@ -171,7 +171,6 @@ def run_files(job: Job, box: Box, sandbox: Sandbox, token: str) -> dict[str, str
         "config/settings.json": json.dumps(claude_settings(job, box.layout, sandbox)),
         "config/mcp.json": json.dumps({"mcpServers": _mock_servers(job, f"{box.gateway.url}/{token}")}),
     }
-    files |= {f"home/cwd/{name}": text for name, text in job.variant.project_files.items()}
     if job.case.append_system_prompt:
         files["config/append.md"] = job.case.append_system_prompt
     if job.case.history_file:

@@ -139,7 +139,7 @@ class RunAttempt:
         await command.write_home(box, files, [f"inputs/{name}" for name in job.plan.input_files])
         await fill_workspace(job, box, services)
         if not job.case.scaffold_script:
-            return await list_files(box) if job.variant.project_files or job.workspace_files else set()
+            return await list_files(box) if job.workspace_files else set()
         self.scaffolded = await self._scaffolds.run(job, box, place, commit_time)
         await restore_settings(job, box, services)
         before, self.scaffold = await list_files(box), self.scaffolded.as_reads(job, services)

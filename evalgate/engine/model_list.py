@@ -1,18 +1,16 @@
 """Checks the names that --models lists, and loads the suite for each."""
 
-import re
 from dataclasses import replace
 
 from evalgate.config import Settings
 from evalgate.errors import UserError
+from evalgate.gateway.prices import plain_model_name
 from evalgate.suite.loader import load_suite
 from evalgate.suite.model import Suite
 from evalgate.suite.problems import did_you_mean
 from evalgate.text import quoted
 
 _ALIASES = ("haiku", "sonnet", "opus", "fable", "opusplan", "best", "default")
-# What clouds, dated releases and long contexts add to a name.
-_ADDITIONS = re.compile(r".*anthropic[./]|(-0|-latest)?([-@]\d{8})?(-v\d+(:\d+)?)?(\[1m\])?$")
 
 
 def suites_by_model(settings: Settings) -> dict[str | None, Suite]:
@@ -38,8 +36,8 @@ def _check_names(settings: Settings) -> None:
         from genai_prices.data import providers
 
         listed = next(provider.models for provider in providers if provider.id == "anthropic")
-        known = {_ADDITIONS.sub("", model.id) for model in listed}
-        if _ADDITIONS.sub("", name) not in known:
+        known = {plain_model_name(model.id) for model in listed}
+        if plain_model_name(name) not in known:
             raise UserError(
                 f"--models: {quoted(name)} is not a known model.{did_you_mean(name, [*_ALIASES, *sorted(known)])} "
                 "If the name is right, give its price, as in --price MODEL=3,15. Put the target before --models."

@@ -3,6 +3,7 @@
 That is slow to import, so a run that pays for nothing never does.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -209,3 +210,8 @@ def _image_sizes(blocks: Any) -> list[int]:
             sizes.append(len(block["source"].get("data", "")))
         sizes += _image_sizes(block.get("content"))
     return sizes
+
+
+def plain_model_name(model: str) -> str:
+    """Without what clouds, dated releases and long contexts add to a name."""
+    return re.sub(r".*anthropic[./]|(-0|-latest)?([-@]\d{8})?(-v\d+(:\d+)?)?(\[1m\])?$", "", model)

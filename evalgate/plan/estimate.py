@@ -1,7 +1,6 @@
 """--dry-run: what would run, and about what it would cost."""
 
 import math
-import re
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,7 +9,7 @@ from itertools import groupby
 
 from evalgate.drivers.until_chosen import UntilChosen
 from evalgate.formats.messages import Json, Usage
-from evalgate.gateway.prices import Prices
+from evalgate.gateway.prices import Prices, plain_model_name
 from evalgate.plan.jobs import Job
 from evalgate.plan.reuse import FRESH_SAMPLE, HOOK_DIFFERED, STILL_NEW_SECONDS, Match, Reuse, changed_input
 from evalgate.recordings.checkpoints import BilledTurn
@@ -246,9 +245,4 @@ def _ran_on(run: Measurement, model: str) -> bool:
     """True also where nothing is known of the run's models."""
     if model in _PRICED_AS:
         return not run.models or any(model in served for served in run.models)
-    return not run.models or _undated(model) in map(_undated, run.models)
-
-
-def _undated(model: str) -> str:
-    """Without what the clouds and dated releases add to a name."""
-    return re.sub(r".*anthropic\.|[-@]\d{8}.*|-v\d+(:\d+)?$", "", model)
+    return not run.models or plain_model_name(model) in map(plain_model_name, run.models)

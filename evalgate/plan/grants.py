@@ -25,6 +25,10 @@ READ_ONLY = (*_ALWAYS, *FILE_READERS, *_TASK_TOOLS, "TodoWrite", "Task")
 _OFFLINE = ("Bash", *FILE_WRITERS)
 GATED = (*_OFFLINE, "WebFetch", "WebSearch")
 _NEED_A_USER = (QUESTION_TOOL, ENTER_PLAN_TOOL, PLAN_TOOL)
+_RARELY_GRANTED = (
+    *("Monitor", "Workflow", "SendMessage", "ListAgents", "ReportFindings", "ScheduleWakeup"),
+    *("CronCreate", "CronDelete", "CronList", "EnterWorktree", "ExitWorktree"),
+)
 _SHORTEST_SENSITIVE = 8
 _OLD_NAMES = {"Task": "Agent", "TodoWrite": "TaskCreate", "MultiEdit": "Edit", "SlashCommand": "Skill"}
 
@@ -64,7 +68,9 @@ def grants_for(case: Case, settings: GrantSettings, *, contained: bool) -> Grant
         tools=tuple(sorted(tools)),
         allowed=allowed,
         denied=denied,
-        withheld=tuple(rule for rule in case.allowed_tools if tool_of(rule) in set(GATED) - tools - set(denied)),
+        withheld=tuple(
+            rule for rule in case.allowed_tools if tool_of(rule) in {*GATED, *_RARELY_GRANTED} - tools - set(denied)
+        ),
         hosts=(*settings.allow_hosts, *(domain[1].lower() for domain in domains if domain)),
         scripts=contained if settings.scaffold is None else settings.scaffold,
         real_servers=(settings.allow_real_servers or settings.mocks == "off")
@@ -179,7 +185,7 @@ def grant_problems(case: Case, grants: Grants, settings: GrantSettings) -> list[
         problems.append(Problem("error", message, case.file, None, _script_fix(settings), case.name))
     if grants.withheld:
         listed = " ".join(f'"{rule}"' for rule in grants.withheld)
-        message = f"it lists {', '.join(grants.withheld)}, which only the operator can grant"
+        message = f"it lists {', '.join(grants.withheld)}, which a case cannot grant to itself"
         problems.append(Problem("warning", message, case.file, None, f"Add --allow-tools {listed}.", case.name))
     return problems
 

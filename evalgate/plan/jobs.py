@@ -168,7 +168,6 @@ class Planner:
             "the sandbox": [sandbox.identity, "Bash" in grants.tools and sandbox.programs],
             "the version of evalgate": __version__,
             "the set of plugins or their options": list(options.items()),
-            "a project file": dict(variant.project_files),
             "the way that the run is driven": repr(Driver() if driver.only_saves_turns else driver),
         }
         project = project_among(plugins)

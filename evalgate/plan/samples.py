@@ -58,12 +58,18 @@ class Samples:
 
     def _earlier_names(self, case: Case) -> Iterator[str]:
         """Its own first, and then those of cases with the same prompt whose folders have gone."""
-        known = [entry.value for entry in self._store.group(digest("case", case.prompt)) if self._has_own_folder(case)]
+        known = [entry.value for entry in self._store.group(digest("case", case.prompt))]
         for fields in sorted(known, key=lambda fields: (fields["dir"] != case.dir, -fields["day"], fields["name"])):
             others = {fields["dir"], fields["name"]} - {case.dir}
-            is_in_use = any(layout.case_files(readable_entries(self._root / other)) for other in others)
-            if not (is_in_use or fields["name"] in self._taken):
+            is_in_use = any(map(self._holds_a_case, others))
+            if not (is_in_use or fields["name"] in self._taken) and (not others or self._has_own_folder(case)):
                 yield fields["name"]
 
     def _has_own_folder(self, case: Case) -> bool:
-        return case.path == self._root / case.dir
+        """A routing query has none."""
+        return self._holds_a_case(case.dir)
+
+    def _holds_a_case(self, name: str) -> bool:
+        """The name of a table's row is its case's folder and one more part."""
+        folder = self._root / name
+        return any(layout.case_files(readable_entries(each)) for each in (folder, folder.parent))

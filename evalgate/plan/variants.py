@@ -1,7 +1,7 @@
 """What is under test, and which two things a case compares."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -10,15 +10,13 @@ from evalgate.suite.model import Case, Plugin
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """Plugins, project files and a model. Any case can be run on any variant."""
+    """Plugins or a project, and a model. Any case can be run on any variant."""
 
     # It names the variant's traces. Runs of one case, name and repeat share their recorded turns.
     name: str
     plugins: tuple[Plugin, ...] = ()
     # None leaves the choice to Claude Code.
     model: str | None = None
-    # Texts by their paths in the workspace. They are there before the case's scaffold runs.
-    project_files: Mapping[str, str] = field(default_factory=dict)
     # The name of the variant that this one was made from. It replays that one's turns up to the first difference.
     made_from: str | None = None
 

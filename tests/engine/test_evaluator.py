@@ -1,7 +1,7 @@
 """One evaluator takes batches of any variants and drivers, with the real Claude Code."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pytest
 
@@ -89,17 +89,14 @@ def test_a_variant_that_does_not_load_is_refused_and_the_others_run(with_evaluat
     assert [problem.message.partition(":")[0] for problem in found] == ["demo does not load"]
 
 
-def test_variants_differ_in_model_and_project_files_under_one_cap(with_evaluator, evalgate, api):
+def test_variants_differ_in_model_under_one_cap(with_evaluator, evalgate, api):
     evalgate.write(case())
-    read = Reply(ToolUse("Read", {"file_path": "docs/rule.md"}))
-    api.script = lambda request: Reply(request.tool_results[-1], hidden_tokens=2000) if request.turn else read
+    api.script = lambda request: Reply("ok" if "haiku" in request.model else "no", hidden_tokens=2000)
 
     async def scenario(case, run):
-        project = Variant("project", model="claude-haiku-4-5", project_files={"docs/rule.md": "ok"})
-        bare = replace(project, name="bare", model="claude-sonnet-5", project_files={})
-        runs = await run(RunRequest(case, project), RunRequest(case, bare))
+        small, bare = Variant("small", model="claude-haiku-4-5"), Variant("bare", model="claude-sonnet-5")
+        runs = await run(RunRequest(case, small), RunRequest(case, bare))
         assert [(run.score, run.served_models) for run in runs] == [(1, ["claude-haiku-4-5"]), (0, ["claude-sonnet-5"])]
-        assert runs[0].files == []
         later = await run(*(RunRequest(case, bare, repeat) for repeat in range(1, 9)))
         assert "cost_ceiling" in {run.unscored_reason for run in later}
 

@@ -137,15 +137,14 @@ def test_a_variant_with_other_files_shares_its_origins_recordings(plugin):
         usual.with_files("stray", {plugin.parent / "other.md": ""})
 
 
-def test_project_files_and_a_drivers_fields_are_in_the_key(plugin):
+def test_a_drivers_fields_are_in_the_key(plugin):
     @dataclass(frozen=True)
     class Patient(Driver):
         turns: int
 
     planner, (one,) = planner_for(plugin)
-    requests = [RunRequest(one, Variant("v", project_files={"CLAUDE.md": text})) for text in "ab"]
-    requests += [RunRequest(one, Variant("v"), driver=driver) for driver in (None, Patient(1), Patient(2))]
-    assert len({planner.job(request).key for request in requests}) == 5
+    requests = [RunRequest(one, Variant("v"), driver=driver) for driver in (None, Patient(1), Patient(2))]
+    assert len({planner.job(request).key for request in requests}) == 3
 
 
 @pytest.mark.parametrize(

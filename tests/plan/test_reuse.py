@@ -59,3 +59,12 @@ def test_a_renamed_case_keeps_its_recordings_and_a_copy_gets_its_own(plugin):
         assert scopes(plugin) == {f"evals/{new}": before["evals/one"], "evals/twin": before["evals/twin"]}
     write_files(plugin, case("copy", prompt="Do one."))
     assert len(set(scopes(plugin).values())) == 3
+
+
+def test_the_rows_of_a_renamed_table_keep_theirs(plugin):
+    table = 'schema_version: "1.1"\nname: one\nrows: [{name: a, word: x}, {name: b, word: y}]\n'
+    table += "execution: {prompt: 'Say {{row.word}}.'}\ngraders: [{name: g, type: regex, pattern: ok}]\n"
+    write_files(plugin, {"evals/one/case.yaml": table})
+    before = scopes(plugin)
+    (plugin / "evals/one").rename(plugin / "evals/two")
+    assert (len(before), list(scopes(plugin).values())) == (2, list(before.values()))
