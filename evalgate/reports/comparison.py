@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from evalgate.reports import figures
+from evalgate.reports.cases import is_as_in_base
 from evalgate.reports.models import by_model
 from evalgate.results.document import BaseComparison, CaseResult, ResultDocument
 from evalgate.results.scores import is_unchanged
@@ -55,7 +56,9 @@ def _details(document: ResultDocument, base: BaseComparison) -> Iterator[str]:
             "tokens": (before.tokens.total, after.tokens.total),
             "turns": (before.turns, after.turns),
         }
-        if parts := [f"{name} {new / old - 1:+z.0%}".replace("+0%", "±0%") for name, (old, new) in uses.items() if old]:
+        parts = [f"{name} {new / old - 1:+z.0%}".replace("+0%", "±0%") for name, (old, new) in uses.items() if old]
+        # That a run costs the same is news only where the scores changed.
+        if any(base.answer in ("better", "worse") or not part.endswith("±0%") for part in parts):
             yield f"Per run: {', '.join(parts)}."
     if outcomes := Counter(each.outcome for case in document.cases for each in case.preferences or ()):
         losses = f"{outcomes['loss']:,} {'loss' if outcomes['loss'] == 1 else 'losses'}"
@@ -70,7 +73,9 @@ def _doubts(document: ResultDocument, base: BaseComparison) -> Iterator[str]:
     elif base.answer == "undecided" and left_out:
         yield f"{listed(left_out)} could not be compared."
     elif base.answer == "undecided":
-        yield f"The runs show no clear change, and do not rule out one of {document.suite.margin:g}."
+        are_equal = document.cases and all(map(is_as_in_base, document.cases))
+        seen = "Every score equals the base's" if are_equal else "The runs show no clear change"
+        yield f"{seen}, but it takes more runs to rule out a change of {document.suite.margin:g}."
 
 
 def _is_identical(document: ResultDocument) -> bool:

@@ -172,3 +172,8 @@ def test_escaped_text_reads_as_it_was_written_wherever_it_stands(text):
 def visible(text):
     # Backticks around code become its tags, and a leading "::" is parted by a space.
     return re.sub(r"[\u200b`\s]", "", text)
+
+
+def test_an_undecided_answer_says_that_the_scores_are_equal_and_leaves_out_an_unchanged_cost():
+    answer = parse(render(document(case("a"), against=document(case("a"))), "comment")).text.splitlines()[1]
+    assert answer.endswith("Every score equals the base's, but it takes more runs to rule out a change of 0.2.")
