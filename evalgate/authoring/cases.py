@@ -27,6 +27,7 @@ from evalgate.suite.loader import load_suite
 from evalgate.suite.model import Suite
 
 READ_ONLY_TOOLS = ("Read", "Glob", "Grep", "Skill")
+HISTORY_FILE = "history.jsonl"
 RESERVED_NAMES = layout.NEVER_CASES | {"mocks", "graders", routing.NAME}
 
 _SCAFFOLD = '#!/usr/bin/env bash\nset -eu\ncp -R "$(dirname "$0")/files/." .\n'
@@ -43,6 +44,8 @@ class NewCase:
     options: Mapping[str, Any]
     # What the workspace starts with, by its path there: a file to copy, or the text itself.
     inputs: Mapping[str, Path | str] = field(default_factory=dict)
+    # The session that the prompt continues, as Claude Code saves one.
+    history: str = ""
 
 
 def slug(text: str, otherwise: str) -> str:
@@ -99,10 +102,13 @@ def case_texts(case: NewCase) -> dict[str, str]:
         keys = {"type": grader.type} | grader.model_dump(exclude={"name"}, exclude_defaults=True)
         body = keys.pop("criteria", "")
         files[f"graders/{grader.name}.md"] = _markdown(keys, body)
+    context = {}
+    if case.history:
+        context["history_file"], files[HISTORY_FILE] = HISTORY_FILE, case.history
     if case.inputs:
-        context = {"scaffold_script": "scaffold.sh"}
+        context["scaffold_script"], files["scaffold.sh"] = "scaffold.sh", _SCAFFOLD
+    if context:
         files[layout.CASE_FILE] = as_yaml({"schema_version": "1.1", "name": case.name, "context": context})
-        files["scaffold.sh"] = _SCAFFOLD
     return files
 
 

@@ -19,7 +19,7 @@ from evalgate.config import Settings
 from evalgate.console import Progress, ask_for_trust
 from evalgate.engine.describe import describe_problems
 from evalgate.engine.evaluator import open_evaluator
-from evalgate.engine.events import Event, Notice, ProblemsFound, Retrying
+from evalgate.engine.events import Event, ProblemsFound
 from evalgate.errors import Unscored, UserError
 from evalgate.plan.grants import user_config_problems
 from evalgate.reports.figures import money
@@ -75,15 +75,14 @@ class _Log:
     """Prints notices, and each problem once, though every candidate may have it. It says nothing of single runs."""
 
     def __init__(self, *, verbose: bool) -> None:
-        self._progress = Progress(verbose=verbose)
-        self._verbose = verbose
+        self._progress = Progress(verbose=verbose, lists_runs=verbose)
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, ProblemsFound):
             shown = self._progress.problems_shown
             new = [problem for problem in event.problems if problem.severity != "note" and problem not in shown]
             self._progress(replace(event, problems=new))
-        elif self._verbose or isinstance(event, Notice | Retrying):
+        else:
             self._progress(event)
 
     def problems(self, problems: Sequence[Problem], root: Path) -> None:

@@ -3,9 +3,11 @@
 import argparse
 import os
 from dataclasses import replace
+from pathlib import Path
 
 from evalgate import values
 from evalgate.cli.options import add_settings, settings_from
+from evalgate.config import Settings
 from evalgate.errors import UserError
 
 DEFAULT_CAP = 2.0
@@ -29,7 +31,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--from",
         dest="source",
         metavar="FILE",
-        help="Convert an evals.json or a trigger list instead. It needs no key.",
+        help="Convert an evals.json, a trigger list or a session from ~/.claude/projects/ instead. It needs no key.",
+    )
+    parser.add_argument(
+        "--at", type=int, metavar="N", help="The session's prompt to cut at: 1 is its first, -1 its last."
     )
     parser.add_argument("-y", "--yes", action="store_true", help="Ask nothing, and accept every case and offer.")
     parser.add_argument("--goal", metavar="TEXT", help="What a good result looks like.")
@@ -41,18 +46,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     settings = settings_from(args, _SETTINGS)
+    if args.at is not None and args.source is None:
+        raise UserError("--at chooses a prompt of a session. Give its file with --from.")
     if args.bare is not None:
         from evalgate.authoring.blank import write_blank
 
         write_blank(args.bare, settings)
         return 0
     if args.source is not None:
-        from evalgate.authoring.conversion import convert
-
-        if len(args.skill) > 1:
-            raise UserError("A file of evals is for one skill. Give --skill once.")
-        file = values.parse(values.path, args.source, "--from")
-        return convert(file, settings, skill_name=next(iter(args.skill), None), yes=args.yes)
+        return _convert(values.parse(values.path, args.source, "--from"), args, settings)
 
     from evalgate.authoring.interview import InterviewOptions, interview
 
@@ -60,3 +62,20 @@ def execute(args: argparse.Namespace) -> int:
         raise UserError("--max-cost-usd is 0, and proposing cases costs money. Raise it, or use --bare NAME.")
     settings = replace(settings, max_cost_usd=settings.max_cost_usd or DEFAULT_CAP)
     return interview(settings, os.environ, InterviewOptions(args.yes, args.goal, args.skill))
+
+
+def _convert(file: Path, args: argparse.Namespace, settings: Settings) -> int:
+    from evalgate.authoring.conversion import convert
+    from evalgate.authoring.session_case import SessionOptions, case_from_session
+    from evalgate.authoring.sessions import read_session
+
+    if len(args.skill) > 1:
+        raise UserError("A file of evals is for one skill. Give --skill once.")
+    skill = next(iter(args.skill), None)
+    if session := read_session(file):
+        return case_from_session(session, settings, os.environ, SessionOptions(args.at, args.goal, skill, args.yes))
+    if args.at is not None:
+        raise UserError(
+            f"--at chooses a prompt of a session, and {file} is none. Give a file from ~/.claude/projects/."
+        )
+    return convert(file, settings, skill_name=skill, yes=args.yes)

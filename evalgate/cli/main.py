@@ -12,22 +12,35 @@ from evalgate.errors import UserError
 from evalgate.terminal import protect_from_terminal, stdout_error
 from evalgate.text import inert
 
-COMMANDS = {
-    "run": "Run a suite with and without its plugin.",
-    "validate": "Check a suite for free.",
-    "demo": "Run the bundled example against a scripted model.",
-    "init": "Start a suite.",
-    "audit": "Check what the suite would notice if the plugin broke.",
-    "answer": "Keep a run's reply or file as a known answer of a grader.",
-    "tune": "Propose descriptions that route better.",
-    "report": "Render a result document again.",
-    "comment": "Post or update the pull request comment.",
-    "merge": "Join the results of shards.",
-    "schema": "Print a JSON Schema for editors.",
-    "completion": "Print a shell completion script.",
+GROUPS = {
+    "Get started": {
+        "demo": "Run the bundled example against a scripted model.",
+        "init": "Start a suite, or turn a session into a case.",
+    },
+    "Run a suite, and see why it failed": {
+        "validate": "Check a suite for free.",
+        "run": "Run a suite with and without its plugin.",
+        "show": "Show a run's verdicts, transcript and diffs.",
+        "shell": "Open a shell in a run's finished sandbox.",
+    },
+    "Improve the suite and the plugin": {
+        "audit": "Check what the suite would notice if the plugin broke.",
+        "answer": "Keep a run's reply or file as a known answer of a grader.",
+        "tune": "Propose descriptions that route better.",
+    },
+    "In CI": {
+        "report": "Render a result document again.",
+        "comment": "Post or update the pull request comment.",
+        "merge": "Join the results of shards.",
+    },
+    "For your editor and shell": {
+        "schema": "Print a JSON Schema for editors.",
+        "completion": "Print a shell completion script.",
+    },
 }
+COMMANDS = {name: summary for group in GROUPS.values() for name, summary in group.items()}
 # These have no verdict. Their output is their only product, so failing to print it is an error.
-_ONLY_PRINT = ("report", "schema", "completion")
+_ONLY_PRINT = ("show", "report", "schema", "completion")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -50,9 +63,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def build_parser(commands: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser:
     """A parser that lists every command and knows the options of the given ones."""
-    parser = Parser(prog="evalgate", description="Does this Claude Code plugin work, and does it beat no plugin?")
+    parser = _TopParser(prog="evalgate", description="Does this Claude Code plugin work, and does it beat no plugin?")
     parser.add_argument("--version", action="version", version=f"evalgate {__version__}")
-    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=Parser)
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name == "completion":
@@ -71,6 +84,21 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         # argparse would exit with 2, which the contract keeps for partial results.
         raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+class _TopParser(Parser):
+    """Lists the commands in groups, which argparse cannot do."""
+
+    def format_help(self) -> str:
+        formatter = self._get_formatter()
+        formatter.add_usage(None, self._actions, [])
+        formatter.add_text(self.description)
+        for title, commands in GROUPS.items():
+            formatter.start_section(title)
+            formatter.add_arguments(argparse.Action([], name, help=summary) for name, summary in commands.items())
+            formatter.end_section()
+        formatter.add_text("`evalgate COMMAND --help` lists a command's options.")
+        return formatter.format_help()
 
 
 def _execute(argv: Sequence[str]) -> int:

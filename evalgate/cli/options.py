@@ -2,12 +2,13 @@
 
 import argparse
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
+from inspect import get_annotations
 from typing import Any
 
 from evalgate import values
-from evalgate.config import OPTIONS, STDOUT, Settings, dashed, read_variables
+from evalgate.config import OPTIONS, STDOUT, Settings, dashed, read_variables, variable
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
@@ -19,11 +20,41 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_settings(parser: argparse.ArgumentParser, names: Collection[str] = OPTIONS) -> None:
+def add_run_choice(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "case", nargs="?", metavar="CASE", help="A case's name, folder or glob, or a part of it. By default, the worst."
+    )
+    parser.add_argument(
+        "--run",
+        help="Such as 2, without-1 or base-3. `with`, `without` or `base` alone is that side's worst. Default: with.",
+    )
+    parser.add_argument(
+        "--from",
+        dest="source",
+        metavar="RESULT",
+        help="A results folder, a result document, an artifact's zip or a plugin's folder. By default, the latest.",
+    )
+    parser.add_argument("--model", dest="on_model", metavar="MODEL", help="One model of a result that has several.")
+
+
+def add_grouped_settings(parser: argparse.ArgumentParser, usual: argparse._ArgumentGroup, first: Sequence[str]) -> None:
+    """Every setting: the `first` ones in `usual`, and the others under the docstrings of their groups."""
+    add_settings(parser, first, usual)
+    rest = [name for name in OPTIONS if name not in first]
+    homes = {name: next(group for group in Settings.__mro__ if name in get_annotations(group)) for name in rest}
+    for group in dict.fromkeys(homes.values()):
+        title = str(group.__doc__).partition("\n")[0].removesuffix(".")
+        add_settings(parser, [name for name in rest if homes[name] is group], parser.add_argument_group(title))
+
+
+def add_settings(
+    parser: argparse.ArgumentParser, names: Collection[str], group: argparse._ArgumentGroup | None = None
+) -> None:
     for name in names:
         flags = ["-j", "--concurrency"] if name == "concurrency" else [f"--{dashed(name)}"]
-        parser.add_argument(*flags, default=argparse.SUPPRESS, help=_help(name), **_argparse_keywords(name))
-    parser.epilog = "Each option is also a variable: --max-cost-usd is EVALGATE_MAX_COST_USD."
+        (group or parser).add_argument(*flags, default=argparse.SUPPRESS, help=_help(name), **_argparse_keywords(name))
+    example = "max_cost_usd" if "max_cost_usd" in names else next(iter(names))
+    parser.epilog = parser.epilog or f"Each setting is also a variable: --{dashed(example)} is {variable(example)}."
 
 
 def settings_from(args: argparse.Namespace, names: Collection[str] = OPTIONS) -> Settings:

@@ -5,20 +5,19 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from evalgate.config import Settings
-from evalgate.formats.dialogue import USER_TURN, unanswered_questions, user_turns
+from evalgate.formats.dialogue import unanswered_questions, user_turns
 from evalgate.formats.messages import Usage
 from evalgate.formats.skill_choices import skills_chosen
-from evalgate.formats.trace import Event, Trace, text_of
+from evalgate.formats.trace import Trace
 from evalgate.git import ask_git
 from evalgate.graders.evidence import UnreadableFile
-from evalgate.graders.fitting import fair_share
 from evalgate.plan.grants import operator_grants
 from evalgate.plan.jobs import CasePlan, Job
 from evalgate.providers.base import Provider
 from evalgate.recordings.runs import FinishedRun
+from evalgate.results.diffs import as_patch, fit_changes, whole_changes
 from evalgate.results.document import (
     Aborted,
     CaseResult,
@@ -29,21 +28,22 @@ from evalgate.results.document import (
     ProblemInfo,
     Run,
     Shard,
-    Step,
     SuiteInfo,
     Tokens,
 )
+from evalgate.results.saved import DIFF_ENDING, HOOKS_ENDING, SANDBOX_ENDING, beside_trace
+from evalgate.results.transcript import LEAST_PER_STEP, fit_transcript, whole_transcript
+from evalgate.sandbox.kept import keep_workspace
 from evalgate.sandbox.workspace import Workspace
 from evalgate.secrets import Secrets
 from evalgate.suite.model import Plugin, Problem, Suite, listed_names
 from evalgate.suite.project import project_among
-from evalgate.text import count, shorten
+from evalgate.text import shorten
 from evalgate.verdict.gates import max_runs_for
 
 # A document must stay small enough to hold and to open, so all runs share one allowance of characters.
 _ALLOWANCE = 10_000_000
 _LEAST_PER_RUN, _MOST_PER_RUN = 1200, 40_000
-_LEAST_PER_STEP = 200
 _MOST_FILES = 50
 
 
@@ -112,7 +112,6 @@ def describe_case(plan: CasePlan, root: Path) -> CaseResult:
         min_delta=case.rules.min_delta,
         must_not_trigger=case.must_not_trigger,
         allow_hook_failures=case.rules.allow_hook_failures,
-        budget=dict(case.rules.budget) or None,
         has_skills=any(
             component.automatic and component.tool in plan.grants.tools
             for plugin in case.plugins
@@ -122,6 +121,7 @@ def describe_case(plan: CasePlan, root: Path) -> CaseResult:
         grants=sorted(plan.grants.allowed),
         reaches_outside=plan.grants.reach_outside,
         fingerprint=plan.fingerprint,
+        budget=dict(case.rules.budget) or None,
     )
 
 
@@ -143,7 +143,7 @@ class RunWriter:
 
     folder: Path
     secrets: Secrets
-    # The characters that one run's transcript, and its files' previews, may take in the document.
+    # The characters that one run's transcript may take in the document. Previews and diffs each get half as many.
     allowance: int
     keep_workspaces: bool
 
@@ -152,18 +152,21 @@ class RunWriter:
         secrets, facts, usage = self.secrets, finished.facts, Usage(**finished.facts.usage)
         trace, workspace = Trace(secrets.redact(finished.trace.text)), finished.workspace.redacted()
         trace, hide = finished.trace if trace.text == finished.trace.text else trace, secrets.redact_excerpts
-        trace_path = Path("traces", job.case.dir, f"{job.label}.jsonl")
-        (self.folder / trace_path).parent.mkdir(parents=True, exist_ok=True)
-        (self.folder / trace_path).write_text(trace.text, encoding="utf-8")
+        hooks, changes = hide(facts.hooks_left_out), whole_changes(workspace.changes())
+        fitted = fit_changes(changes[: _most_files(self.allowance)], self.allowance // 2)
+        trace_path = Path("traces", job.case.dir, f"{job.label}.jsonl").as_posix()
+        diff_path = beside_trace(trace_path, DIFF_ENDING) if fitted != changes else None
+        self._write_files(trace_path, trace.text, json.dumps(hooks) if hooks else "", diff_path and as_patch(changes))
         if self.keep_workspaces:
-            workspace.copy_to(self.folder / trace_path.with_suffix(""))
+            folder, archive = (self.folder / beside_trace(trace_path, ending) for ending in ("", SANDBOX_ENDING))
+            keep_workspace(finished.workspace, secrets, folder, archive)
         return Run(
             status="unscored",
             turns=_turns(trace),
             duration_seconds=round(facts.seconds),
             started_at=facts.started_at,
             error=hide(facts.error),
-            trace_path=trace_path.as_posix(),
+            trace_path=trace_path,
             aborted=facts.aborted and Aborted(**hide(facts.aborted)),
             mocks=hide(facts.mock_summary),
             source=finished.source,
@@ -184,30 +187,36 @@ class RunWriter:
             failed_tool_calls=_failed_tool_calls(trace),
             refused_hosts=hide(facts.refused_hosts),
             plugin_faults=[PluginFault(**fault) for fault in hide(facts.plugin_faults)],
-            unanswered=[shorten(question, _LEAST_PER_STEP) for question in unanswered_questions(trace)] or None,
-            transcript=_transcript(trace, self.allowance),
+            unanswered=[shorten(question, LEAST_PER_STEP) for question in unanswered_questions(trace)] or None,
+            transcript=fit_transcript(whole_transcript(trace, hooks), self.allowance),
             files=_created_files(workspace, self.allowance),
+            changes=fitted,
+            changes_omitted=len(changes) - len(fitted) or None,
+            diff_path=diff_path,
         )
+
+    def _write_files(self, trace_path: str, trace: str, hooks: str, diffs: str | None) -> None:
+        (self.folder / trace_path).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / trace_path).write_text(trace, encoding="utf-8")
+        for ending, text in ((HOOKS_ENDING, hooks), (DIFF_ENDING, diffs), (SANDBOX_ENDING, None)):
+            path = self.folder / beside_trace(trace_path, ending)
+            if text:
+                path.write_bytes(text.encode(errors="replace"))
+            else:
+                # What an earlier run left in the same --output-dir must not pass for this one's.
+                path.unlink(missing_ok=True)
 
 
 def allowance_per_run(runs: int) -> int:
     return max(_LEAST_PER_RUN, min(_MOST_PER_RUN, _ALLOWANCE // max(1, runs)))
 
 
-def _transcript(trace: Trace, allowance: int) -> list[Step]:
-    blocks = [(event, block) for event, block in trace.blocks() if _text(block)]
-    most = allowance // _LEAST_PER_STEP
-    omitted = max(0, len(blocks) - most)
-    blocks[most // 2 : most // 2 + omitted] = []
-    limit = fair_share([len(_text(block)) for _, block in blocks], allowance)
-    steps = [_step(event, block, max(limit, _LEAST_PER_STEP)) for event, block in blocks]
-    if omitted:
-        steps.insert(most // 2, Step(kind="omitted", text=f"{count(omitted, 'step')} left out; see the trace."))
-    return steps
+def _most_files(allowance: int) -> int:
+    return min(_MOST_FILES, allowance // LEAST_PER_STEP)
 
 
 def _created_files(workspace: Workspace, allowance: int) -> list[CreatedFile]:
-    paths = sorted(workspace.created)[: min(_MOST_FILES, allowance // _LEAST_PER_STEP)]
+    paths = sorted(workspace.created)[: _most_files(allowance)]
     limit = allowance // (2 * len(paths) or 1)
     return [
         CreatedFile(path=path, size=workspace.size(path), preview=_preview(workspace, path, limit)) for path in paths
@@ -234,25 +243,6 @@ def _turns(trace: Trace) -> int:
     if trace.result and user_turns(trace) <= 1 and isinstance(counted := trace.result.get("num_turns"), int):
         return counted
     return len({str(event["message"].get("id")) for event, _ in trace.blocks() if event.get("type") == "assistant"})
-
-
-def _text(block: dict[str, Any]) -> str:
-    if block.get("type") == "tool_use":
-        return json.dumps(block.get("input"), ensure_ascii=False)
-    return text_of(block.get("text") or block.get("thinking") or block.get("content"))
-
-
-def _step(event: Event, block: dict[str, Any], limit: int) -> Step:
-    step = Step(kind="tool_result", text=shorten(_text(block), limit))
-    step.is_error = bool(block.get("is_error")) or None
-    step.subagent = bool(event.get("parent_tool_use_id")) or None
-    if block.get("type") == "tool_use":
-        step.kind, step.tool = "tool_call", str(block.get("name"))
-    elif event.get("type") == "assistant":
-        step.kind = "thinking" if block.get("type") == "thinking" else "text"
-    elif USER_TURN in event:
-        step.kind = "user"
-    return step
 
 
 def _preview(workspace: Workspace, path: str, limit: int) -> str | None:

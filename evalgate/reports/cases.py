@@ -294,3 +294,16 @@ def explanation(case: CaseResult) -> list[str]:
     for miss in failed_graders(case):
         lines += [f"{miss.name} {miss.tally}", *(f"  {reason}" for reason in miss.reasons[:3])]
     return lines + [finding.message for finding in case.verdict.findings]
+
+
+def judge_votes(result: GraderResult) -> Counter[tuple[bool, str]]:
+    """How often the judge gave each verdict with each reason."""
+    votes, reasons = result.judge_votes or [], result.judge_reasons or []
+    return Counter(zip(votes, [*reasons, *[""] * len(votes)], strict=False)) if reasons else Counter()
+
+
+def remark(result: GraderResult) -> str:
+    """The explanation, without the tally and the deciding reason that the votes beneath it show."""
+    if not (judge_votes(result) and result.explanation.startswith("judge votes: ")):
+        return result.explanation
+    return result.explanation.partition(". ")[2].removeprefix((result.judge_reasons or [""])[-1]).strip()

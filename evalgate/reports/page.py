@@ -8,10 +8,11 @@ from functools import cache
 from jinja2 import Template
 from markupsafe import Markup
 
-from evalgate.reports import page_cases, page_text
+from evalgate.reports import cases, page_cases, page_text
 from evalgate.reports.figures import within
 from evalgate.reports.links import Links
 from evalgate.reports.templating import TEMPLATES, environment
+from evalgate.reports.tool_input import tool_input
 from evalgate.results.document import ResultDocument, TrendPoint
 from evalgate.text import inert
 
@@ -80,8 +81,8 @@ def _template(name: str) -> Template:
         trend_scale=trend_scale,
         trend_marks=trend_marks,
         options=page_cases.options,
-        judge_votes=page_cases.judge_votes,
-        remark=page_cases.remark,
+        judge_votes=cases.judge_votes,
+        remark=cases.remark,
     )
     html.filters.update(
         clip=page_text.clip,
@@ -89,7 +90,7 @@ def _template(name: str) -> Template:
         output=page_text.output,
         markdown=page_text.markdown,
         diff=page_text.diff,
-        tool_input=page_text.tool_input,
+        tool_input=tool_input,
     )
     html.tests.update(traceback=page_text.is_traceback)
     return html.get_template(name)

@@ -7,8 +7,9 @@ from functools import cached_property
 from urllib.parse import quote
 
 from evalgate.reports.cases import arm_runs, what_failed, worst_first
-from evalgate.reports.page_text import LONGEST_TEXT, clip, plain
-from evalgate.results.document import CaseResult, GraderDefinition, GraderResult, Run
+from evalgate.reports.page_text import LONGEST_TEXT, clip
+from evalgate.reports.tool_input import plain
+from evalgate.results.document import CaseResult, GraderDefinition, Run
 from evalgate.results.scores import runs_of_all_sides
 
 # Transcripts, evidence and diffs go to the worst cases first, until the page would be slow to open.
@@ -129,19 +130,6 @@ def page_cases(cases: list[CaseResult]) -> list[PageCase]:
 def options(grader: GraderDefinition) -> dict[str, str]:
     declared = {"criteria": grader.grader_markdown} | grader.config
     return {key: clip(plain(value)) for key, value in declared.items() if value not in (None, "")}
-
-
-def judge_votes(result: GraderResult) -> Counter[tuple[bool, str]]:
-    """How often the judge gave each verdict with each reason."""
-    votes, reasons = result.judge_votes or [], result.judge_reasons or []
-    return Counter(zip(votes, [*reasons, *[""] * len(votes)], strict=False)) if reasons else Counter()
-
-
-def remark(result: GraderResult) -> str:
-    """The explanation, without the tally and the deciding reason that the votes beneath it show."""
-    if not (judge_votes(result) and result.explanation.startswith("judge votes: ")):
-        return result.explanation
-    return result.explanation.partition(". ")[2].removeprefix((result.judge_reasons or [""])[-1]).strip()
 
 
 def _merit(each: NamedRun) -> tuple[bool, bool, float]:

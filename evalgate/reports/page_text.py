@@ -1,11 +1,9 @@
 """Turns text from plugins and models into HTML for report.html. None of it can add a link, an image or a request."""
 
-import json
 import re
 from functools import cache
 from itertools import groupby
 
-import yaml
 from markdown_it import MarkdownIt
 from markdown_it.rules_core import StateCore
 from markupsafe import Markup, escape
@@ -76,25 +74,3 @@ def diff(hunks: str) -> Markup:
         text = escape("".join(f"{line}\n" for line in lines))
         pieces.append(f"<{tag}>{text}</{tag}>")
     return Markup("".join(pieces))
-
-
-def tool_input(text: str) -> str:
-    """A tool's JSON input as a line for each argument, so that a command or a file reads as it was written."""
-    try:
-        arguments = json.loads(text)
-        return "\n".join(map(_argument, arguments.items())) if isinstance(arguments, dict) else text
-    except (ValueError, RecursionError):
-        # Long inputs are cut in the document.
-        return text
-
-
-def _argument(item: tuple[str, object]) -> str:
-    key, value = item
-    if isinstance(value, list | dict):
-        # Such as the questions that the agent asks, with their options.
-        return yaml.safe_dump({key: value}, sort_keys=False, allow_unicode=True, width=LONGEST_TEXT).rstrip()
-    return f"{key}: {plain(value)}"
-
-
-def plain(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

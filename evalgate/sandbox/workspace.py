@@ -7,7 +7,6 @@ import tarfile
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import IO
 
 from evalgate.formats.file_changes import FileChange
@@ -106,11 +105,6 @@ class Workspace:
         for name in self.files():
             with suppress(UnreadableFile):
                 yield name, self.read(name)
-
-    def copy_to(self, folder: Path) -> None:
-        for name, data in self.contents():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(data)
 
     def close(self) -> None:
         self.archive.close()

@@ -32,7 +32,8 @@ def test_every_command_in_a_shell_example_parses():
 def test_the_reference_has_every_command_and_option():
     page = PAGES["docs/cli.md"]
     assert set(re.findall(r"^\| `evalgate (\w+)", page, re.MULTILINE)) == set(COMMANDS)
-    rows = dict(re.findall(r"^\| (?:`-j`, )?`--([\w-]+).* \| (.*) \|$", page, re.MULTILINE))
+    of_run = page.partition("## `evalgate show`")[0]
+    rows = dict(re.findall(r"^\| (?:`-j`, )?`--([\w-]+).* \| (.*) \|$", of_run, re.MULTILINE))
     assert rows == {dashed(name): option.help for name, option in OPTIONS.items()}
 
 

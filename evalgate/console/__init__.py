@@ -11,19 +11,20 @@ from typing import TYPE_CHECKING
 
 from evalgate.bugs import LOG_NAME, logging_bugs
 from evalgate.config import STDOUT, OutputSettings, Settings
-from evalgate.engine.events import BatchStarted, Event, Notice, ProblemsFound, Retrying, RunFinished
+from evalgate.console.progress import Progress, has_a_screen
 from evalgate.errors import Unscored, UserError
 from evalgate.outputs import write_or_warn, write_outputs
-from evalgate.reports.figures import money
-from evalgate.reports.problems import render_problems, without_warnings
+from evalgate.reports.problems import without_warnings
 from evalgate.reports.registry import render
-from evalgate.results.document import ProblemInfo, ResultDocument
+from evalgate.results.document import ResultDocument
 from evalgate.results.exit_code import load_errors
 from evalgate.results.storage import document_chunks
-from evalgate.text import inert, one_line
+from evalgate.text import listed, one_line
 
 if TYPE_CHECKING:
     from evalgate.engine.evaluation import Evaluation
+
+__all__ = ["Progress", "ask_for_trust", "evaluate", "present"]
 
 
 def evaluate(
@@ -37,20 +38,34 @@ def evaluate(
     """None after --dry-run. Raises UserError for a set-up that cannot start."""
     # Most objects here last to the end. Looking for cycles less often saves a third of the time of imports.
     gc.set_threshold(50_000)
-    # `evalgate merge` uses this module too, and needs no engine.
-    from evalgate.engine.evaluation import Evaluation
-    from evalgate.sandbox.capacity import raise_file_limit
-
-    raise_file_limit()
     progress = Progress(quiet=settings.json is not None, verbose=settings.verbose)
-    with logging_bugs(environ, settings.output_dir and settings.output_dir / LOG_NAME) as log:
-        evaluation = Evaluation(settings, environ, progress, None if settings.json else ask_for_trust)
+
+    def ask(folder: Path) -> bool | None:
+        with progress.paused():
+            return ask_for_trust(folder)
+
+    with (
+        progress.ticking(live=has_a_screen(environ)),
+        logging_bugs(environ, settings.output_dir and settings.output_dir / LOG_NAME) as log,
+    ):
+        target = str(Path.cwd()) if settings.target == "." else settings.target
+        progress.begin(f"Loading the suite of {one_line(target)}")
+        # `evalgate merge` uses this module too, and needs no engine.
+        from evalgate.engine.evaluation import Evaluation
+        from evalgate.sandbox.capacity import raise_file_limit
+
+        raise_file_limit()
+        evaluation = Evaluation(settings, environ, progress, None if settings.json else ask)
         document = evaluation.document
         document.suite.scripted, document.commit = scripted, commit or document.commit
         log.path, log.runs_are_private = evaluation.folder / LOG_NAME, lambda: evaluation.has_private_runs
         log.hide(evaluation.secrets)
+        if plugins := [plugin.name for plugin in document.suite.plugins]:
+            progress.begin(f"Preparing the sandbox, and checking {listed(plugins)}")
         if settings.dry_run:
-            print(asyncio.run(evaluation.estimate()) or "Nothing would run.")
+            estimate = asyncio.run(evaluation.estimate())
+            with progress.paused():
+                print(estimate or "Nothing would run.")
             if load_errors(document):
                 raise UserError("The suite has errors. Fix those above before running it.")
             return None
@@ -60,11 +75,12 @@ def evaluate(
     return document
 
 
-async def _run(evaluation: "Evaluation", settings: Settings, progress: "Progress", seconds_used: float) -> None:
+async def _run(evaluation: "Evaluation", settings: Settings, progress: Progress, seconds_used: float) -> None:
     document = evaluation.document
 
     def interrupted(name: str) -> None:
         document.signal = document.signal or ("SIGINT" if name == "SIGINT" else "SIGTERM")
+        progress.begin("Stopping, and saving the runs that have finished", logged=False)
         evaluation.stop(Unscored("interrupted", f"Stopped by {name}."))
 
     # nohup asks that a hangup be ignored.
@@ -72,13 +88,24 @@ async def _run(evaluation: "Evaluation", settings: Settings, progress: "Progress
     for number in (signal.SIGINT, signal.SIGTERM, *hangup):
         asyncio.get_running_loop().add_signal_handler(number, interrupted, number.name)
     await evaluation.run(seconds_used)
+    progress.begin("Writing the reports", logged=False)
     # While the loop runs, a second signal cannot cut the writing short.
     present(document, evaluation.folder, settings, progress)
 
 
-def present(document: ResultDocument, folder: Path | None, settings: OutputSettings, progress: "Progress") -> None:
+def present(document: ResultDocument, folder: Path | None, settings: OutputSettings, progress: Progress) -> None:
     """Writes a concluded result's files, and prints its table or its JSON."""
     report = write_outputs(document, folder, settings, progress.warn)
+    progress.end_display()
+    with progress.paused():
+        _print_result(document, settings, progress)
+    if report:
+        progress.say(f"Report: {report}")
+    if settings.publish_report:
+        progress.warn("--publish-report needs a claude.ai account, which evalgate does not use. The report is local.")
+
+
+def _print_result(document: ResultDocument, settings: OutputSettings, progress: Progress) -> None:
     if settings.json == STDOUT:
         write_or_warn(lambda: sys.stdout.buffer.writelines(document_chunks(document)), progress.warn)
     elif settings.json is None and (document.cases or document.routing or not load_errors(document)):
@@ -86,10 +113,6 @@ def present(document: ResultDocument, folder: Path | None, settings: OutputSetti
         shown = progress.problems_shown if _stdout_is_stderr() else []
         write_or_warn(lambda: print(render(without_warnings(document, shown), "table"), end=""), progress.warn)
     sys.stdout.flush()
-    if report:
-        progress.say(f"Report: {report}")
-    if settings.publish_report:
-        progress.warn("--publish-report needs a claude.ai account, which evalgate does not use. The report is local.")
 
 
 def _stdout_is_stderr() -> bool:
@@ -106,56 +129,3 @@ def ask_for_trust(folder: Path) -> bool | None:
     question = f"Without a container, the code in {one_line(str(folder))} runs as you. Trust it? [y/N] "
     print(question, end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
-
-
-class Progress:
-    """Prints the engine's events on stderr. When it is quiet, it prints only warnings and errors."""
-
-    def __init__(self, *, quiet: bool = False, verbose: bool = False) -> None:
-        self._quiet = quiet
-        self._verbose = verbose
-        self._expected = self._finished = self._retries = 0
-        self.problems_shown: list[ProblemInfo] = []
-
-    def __call__(self, event: Event) -> None:
-        match event:
-            case Notice():
-                (self.warn if event.is_warning else self.say)(event.text)
-            case ProblemsFound():
-                if shown := [problem for problem in event.problems if problem.severity != "note" or not self._quiet]:
-                    self.warn(render_problems(shown, event.root))
-                    self.problems_shown += shown
-            case BatchStarted():
-                self._expected += event.runs
-            case Retrying():
-                self._retries += 1
-                # Powers of two keep a long outage visible without flooding the log.
-                if self._verbose or self._retries.bit_count() == 1:
-                    self.say(f"Retry {self._retries}: {one_line(event.cause)}")
-            case RunFinished():
-                self._show_run(event)
-
-    def warn(self, text: str) -> None:
-        print(inert(text.rstrip("\n")), file=sys.stderr, flush=True)
-
-    def say(self, text: str) -> None:
-        if not self._quiet:
-            self.warn(text)
-
-    def _show_run(self, event: RunFinished) -> None:
-        run = event.run
-        self._finished += 1
-        if event.skipped:
-            result = "skipped by --free-only"
-        elif run.status == "graded":
-            result = f"{run.score:.2f}  {money(run.cost_usd)}  {run.source}"
-            result += f": {one_line(run.paid_because)}" if run.paid_because else ""
-        else:
-            result = run.status.replace("_", " ")
-        note = run.error or (run.aborted and f"aborted: {run.aborted.reason}")
-        counter = f"[{self._finished:>{len(str(self._expected))}}/{self._expected}]"
-        self.say(
-            f"{counter} {one_line(event.case, 80)} {event.label}: {result}{f'  ({one_line(note)})' if note else ''}"
-        )
-        for grader in run.graders if self._verbose else ():
-            self.say(f"    {'✓' if grader.passed else '✗'} {one_line(grader.name, 80)}: {one_line(grader.explanation)}")
