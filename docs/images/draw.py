@@ -1,4 +1,7 @@
-"""Draws the pictures of the reports from a result document. It needs the dev dependencies and `chromium` on PATH."""
+"""Draws the pictures of the reports from a result document.
+
+It needs the dev dependencies, `chromium` on PATH, and the fonts Inter and Noto Color Emoji.
+"""
 
 import shutil
 import sys
@@ -54,10 +57,10 @@ def draw_report(browser: Browser, document: ResultDocument) -> None:
 
 
 def draw_runs(browser: Browser, document: ResultDocument) -> None:
-    """The top of the runs of the first case that changed a file."""
+    """The top of the runs of the first case with several runs that changed a file."""
     page = browser.new_page(viewport={"width": 1100, "height": 960})
     page.set_content(render(document, "html"))
-    case = page.locator(".case:has(.file)").first
+    case = page.locator(".case:has(.diff):has(.run-list)").first
     case.locator("> summary").click()
     case.evaluate("(element) => element.scrollIntoView()")
     page.screenshot(path=HERE / "runs.png")
