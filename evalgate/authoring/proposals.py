@@ -113,7 +113,11 @@ class Proposer:
         half = settings.max_cost_usd / 2
         no_suite = Suite(Path.cwd(), Path.cwd(), plugins=(), cases=(), problems=(), cases_found=0)
         settings = replace(with_proposer_as_judge(settings), cache="off")
-        async with open_evaluator(no_suite, settings, environ, Progress(verbose=settings.verbose)) as evaluator:
+        progress = Progress(verbose=settings.verbose)
+        async with (
+            progress.waiting("Still proposing cases"),
+            open_evaluator(no_suite, settings, environ, progress) as evaluator,
+        ):
             model = evaluator.judge()
 
             async def work() -> None:

@@ -51,7 +51,11 @@ class QueryProposer:
 
     async def propose(self, skills: Sequence[Skill], settings: Settings, environ: Mapping[str, str]) -> None:
         no_suite = Suite(Path.cwd(), Path.cwd(), plugins=(), cases=(), problems=(), cases_found=0)
-        async with open_evaluator(no_suite, with_proposer_as_judge(settings), environ, Progress()) as evaluator:
+        progress = Progress()
+        async with (
+            progress.waiting("Still proposing queries"),
+            open_evaluator(no_suite, with_proposer_as_judge(settings), environ, progress) as evaluator,
+        ):
             model = evaluator.judge(may_record=True)
             try:
                 for start in range(0, len(skills), _SKILLS_PER_REQUEST):

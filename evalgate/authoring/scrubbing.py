@@ -37,7 +37,10 @@ class Scrubber:
 
     def __init__(self, everything: Any, folder: str, environ: Mapping[str, str]) -> None:
         """`folder` is where the session worked. Paths below it become relative."""
-        found = {match[1] for text in _strings(everything) for each in _SECRETS for match in each.finditer(text)}
+        # Searching is most of the time that a long session takes, and it holds most texts twice.
+        matches = {text: [one for each in _SECRETS for one in each.findall(text)] for text in set(_strings(everything))}
+        self._without_secrets = {text for text, secrets in matches.items() if not secrets}
+        found = {secret for secrets in matches.values() for secret in secrets}
         long = (secret for secret in found if len(secret) >= _SHORTEST_REMOVED_EVERYWHERE)
         self._secrets = Secrets([*credentials_in(environ), *long])
         self._paths = [
@@ -59,7 +62,7 @@ class Scrubber:
         if not isinstance(value, str):
             return value
         text = self._secrets.redact(value)
-        for pattern in _SECRETS:
+        for pattern in () if value in self._without_secrets else _SECRETS:
             text = pattern.sub(_without_the_group, text)
         self.secrets_removed += text.count(REDACTED) - value.count(REDACTED)
         for pattern, replacement in self._paths:

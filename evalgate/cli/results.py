@@ -1,5 +1,6 @@
 """Chooses among saved results, their cases and their runs, for `show`, `shell` and `run --failed`."""
 
+import os
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -50,7 +51,7 @@ def choose(wanted: str | None, source: str | None, model: str | None, settings: 
     if wanted and not source and _is_a_source(Path(wanted)):
         wanted, source = None, wanted
     names: dict[str, None] = {}
-    for saved in latest_results(source, settings):
+    for saved in latest_results(source, settings, wanted or ""):
         subjects = _on_model(subjects_of(saved.document), model)
         names |= dict.fromkeys(subject.name for subject in subjects)
         if not wanted or (subjects := _matching(subjects, wanted)):
@@ -60,9 +61,11 @@ def choose(wanted: str | None, source: str | None, model: str | None, settings: 
     raise UserError(f"The result has no case {quoted(wanted)}.{did_you_mean(wanted or '', names)} {choices}")
 
 
-def latest_results(source: str | None, settings: Settings) -> Iterator[SavedResult]:
-    """Newest first, and read only as they are needed."""
-    return map(SavedResult, _documents(source, settings)[:_MOST_EARLIER])
+def latest_results(source: str | None, settings: Settings, mentioning: str = "") -> Iterator[SavedResult]:
+    """Newest first. Opening a large one takes a second, so earlier ones are first searched as text."""
+    latest, *earlier = _documents(source, settings)[:_MOST_EARLIER]
+    yield SavedResult(latest)
+    yield from (SavedResult(path) for path in earlier if os.fsencode(mentioning.rstrip("/")) in path.read_bytes())
 
 
 def failed_cases(source: str | None, settings: Settings) -> tuple[str, ...] | None:

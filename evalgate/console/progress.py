@@ -4,8 +4,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from evalgate.console.status import Status
@@ -71,6 +71,13 @@ class Progress:
             ended.set()
             thread.join()
             self.end_display()
+
+    @asynccontextmanager
+    async def waiting(self, phase: str) -> AsyncIterator[None]:
+        """For work that has no runs to report on."""
+        self.begin(phase, logged=False)
+        with self.ticking():
+            yield
 
     def end_display(self) -> None:
         with self.paused():

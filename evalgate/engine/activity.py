@@ -13,7 +13,9 @@ from evalgate.formats.trace import blocks_of, parse_event
 from evalgate.gateway.budget import Account
 from evalgate.gateway.session import RunClock
 from evalgate.plan.jobs import Job
+from evalgate.suite import routing
 from evalgate.tasks import now
+from evalgate.text import one_line
 
 _INTERVAL_SECONDS = 0.5
 # The input that says most about a call, for the built-in tools.
@@ -66,6 +68,12 @@ class ActivityReporter:
             return Activity("being graded")
         activity = in_sandbox or Activity("setting up")
         return replace(activity, tool=self._services.secrets.redact_excerpts(activity.tool))
+
+
+def shown_name(job: Job) -> str:
+    """A routing query's name is only a digest, so the start of its prompt goes with it."""
+    case = job.case
+    return f'{case.name} "{one_line(case.prompt, 50)}"' if case.name.startswith(f"{routing.NAME}/") else case.name
 
 
 def agent_activity(clock: RunClock, tail: Callable[[], bytes]) -> Activity:
