@@ -48,7 +48,7 @@ def add_grouped_settings(parser: argparse.ArgumentParser, usual: argparse._Argum
 
 
 def add_settings(
-    parser: argparse.ArgumentParser, names: Collection[str], group: argparse._ArgumentGroup | None = None
+    parser: argparse.ArgumentParser, names: Collection[str] = OPTIONS, group: argparse._ArgumentGroup | None = None
 ) -> None:
     for name in names:
         flags = ["-j", "--concurrency"] if name == "concurrency" else [f"--{dashed(name)}"]
