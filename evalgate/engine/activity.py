@@ -51,7 +51,7 @@ class ActivityReporter:
         activities, budget = self._services.machine.activities(), self._services.budget
         runs = [
             RunInFlight(
-                job.case.name,
+                shown_name(job),
                 job.label,
                 now() - since,
                 self._activity(job, account, activities.get(account)),

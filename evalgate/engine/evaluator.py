@@ -14,7 +14,7 @@ import platformdirs
 
 from evalgate.config import EngineSettings
 from evalgate.digests import digest
-from evalgate.engine.activity import ActivityReporter
+from evalgate.engine.activity import ActivityReporter, shown_name
 from evalgate.engine.describe import RunWriter, allowance_per_run, describe_problems
 from evalgate.engine.events import BatchStarted, Listener, Notice, ProblemsFound, Retrying, RunFinished
 from evalgate.engine.job_runner import JobRunner
@@ -232,7 +232,7 @@ class Evaluator:
                 self._settle(job, accounts.pop(job))
                 if job.run and not self.stopped.done():
                     reaches_outside = job.plan.grants.reach_outside
-                    self._emit(RunFinished(job.case.name, job.label, job.run, job.plan.skipped, reaches_outside))
+                    self._emit(RunFinished(shown_name(job), job.label, job.run, job.plan.skipped, reaches_outside))
 
             self._emit(BatchStarted(len(jobs)))
             await work_through(jobs, run_one, self.concurrency, self.stopped, partial(self._warm_up_judge, jobs))

@@ -57,6 +57,7 @@ def _settings(suite: SuiteInfo, case: CaseResult) -> dict[str, str | float | Non
         "--min-delta": suite.min_delta,
         "--runs": suite.runs,
         "--max-runs": suite.max_runs if suite.max_runs_given else None,
+        "--max-cost-usd": suite.max_cost_usd and f"{suite.max_cost_usd:g}",
         "--ablation": "none" if suite.ablation == "none" else None,
     }
 

@@ -41,7 +41,7 @@ def withhold(document: ResultDocument, folder: Path, traces: str) -> None:
 
 def withhold_run(run: Run, public_graders: set[str] | None = None) -> None:
     run.trace_path, run.files = "", []
-    run.changes = run.changes_omitted = run.diff_path = None
+    run.changes = run.changes_omitted = run.diff_path = run.unanswered = None
     if run.transcript:
         run.transcript = [Step(kind="omitted", text=_NOTICE)]
     if run.error and not (run.limit_hit and run.status == "graded") and run.unscored_reason not in _PUBLIC_CAUSES:

@@ -66,7 +66,7 @@ def test_a_failure_folds_its_reasons_its_graders_file_and_its_command():
     fold = parse(re.search("<details>.*?</details>", comment, re.DOTALL)[0])
     assert "quality failed 3 of 3 runs" in fold.text
     assert fold.text.count(REASON) == 1
-    assert "evalgate run ./plugins/notes --case broken --threshold 0.8\n" in fold.text
+    assert "evalgate run ./plugins/notes --case broken --threshold 0.8 --max-cost-usd 20\n" in fold.text
     assert fold.links == [f"{BLOB}/plugins/notes/evals/broken/case.yaml?plain=1#L9"]
     assert parse(comment).links[-2:] == [LINKS.artifact_url, LINKS.run_url]
 
