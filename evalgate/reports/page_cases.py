@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from evalgate.reports.cases import arm_runs, what_failed, worst_first
 from evalgate.reports.page_text import LONGEST_TEXT, clip
+from evalgate.reports.subjects import merit
 from evalgate.reports.tool_input import plain
 from evalgate.results.document import CaseResult, GraderDefinition, Run
 from evalgate.results.scores import runs_of_all_sides
@@ -132,9 +133,8 @@ def options(grader: GraderDefinition) -> dict[str, str]:
     return {key: clip(plain(value)) for key, value in declared.items() if value not in (None, "")}
 
 
-def _merit(each: NamedRun) -> tuple[bool, bool, float]:
-    """A run that never got a score has the least to show, so it is not taken for the worst."""
-    return each.run.status == "unscored", each.run.passed, each.run.score or 0
+def _merit(each: NamedRun) -> tuple[float, ...]:
+    return merit(each.run)
 
 
 def _detail_characters(run: Run) -> int:

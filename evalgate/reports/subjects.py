@@ -74,7 +74,7 @@ class Subject:
         if not labels:
             choices = f"Choose from {listed(list(self.runs), 12)}." if self.runs else "It has none."
             raise UserError(f"{quoted(self.name)} has no run {quoted(side)}. {choices}")
-        return min(labels, key=lambda label: _rank(self.runs[label]))
+        return min(labels, key=lambda label: merit(self.runs[label]))
 
 
 def subjects_of(document: ResultDocument) -> list[Subject]:
@@ -99,7 +99,7 @@ def _reason(case: CaseResult) -> str:
     return cases.main_reason(case) or next((failure.summary for failure in case.verdict.failures), "")
 
 
-def _rank(run: Run) -> tuple[bool, float, bool, bool, int]:
+def merit(run: Run) -> tuple[bool, float, bool, bool, int]:
     """A run that failed tells more than one that was never scored, and that one more than one that passed."""
     is_scored = run.score is not None
     return run.passed, run.score or 0 if is_scored else 1, not run.plugin_faults, not run.error, -run.failed_tool_calls
