@@ -79,7 +79,9 @@ def runs_in(document: ResultDocument, suite: Suite) -> PastRuns:
 
     for result in model_results(document):
         for case in result.cases:
-            add(case.dir, case.prompt_markdown, runs_with_plugin(case), case.arms.without or [], case.graders)
+            today = cases.get((case.dir, case.prompt_markdown.strip()))
+            if today and today.script_digest == case.script_digest:
+                add(case.dir, case.prompt_markdown, runs_with_plugin(case), case.arms.without or [], case.graders)
         for query in queries_of(result):
             add(query.dir, query.prompt, query.runs, [], [])
     return found

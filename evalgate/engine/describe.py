@@ -122,6 +122,7 @@ def describe_case(plan: CasePlan, root: Path) -> CaseResult:
         reaches_outside=plan.grants.reach_outside,
         fingerprint=plan.fingerprint,
         budget=dict(case.rules.budget) or None,
+        script_digest=case.script_digest,
     )
 
 

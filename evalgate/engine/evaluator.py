@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
@@ -226,9 +227,13 @@ class Evaluator:
             accounts = {job: self.budget.open(order[job.plan], job.case.max_turns) for job in jobs}
             reporter = ActivityReporter(self._services, self._emit)
 
+            # Without a container, runs of one scope share a folder. One that waits for it must hold no processor.
+            folders = defaultdict[object, asyncio.Lock](asyncio.Lock)
+
             async def run_one(job: Job) -> None:
-                with reporter.in_flight(job, accounts[job]):
-                    await runner.run(job, accounts[job])
+                async with folders[job if self._services.sandbox.contained else job.replay_scope]:
+                    with reporter.in_flight(job, accounts[job]):
+                        await runner.run(job, accounts[job])
                 self._settle(job, accounts.pop(job))
                 if job.run and not self.stopped.done():
                     reaches_outside = job.plan.grants.reach_outside

@@ -244,14 +244,7 @@ class Planner:
         inputs += [script.model_dump(exclude_defaults=True) for script in (case.user, *case.steps) if script]
         graders = [(grader.name, grader.type, grader.weight, grader.config()) for grader in case.graders]
         reads_own_files = case.scaffold_script or any(grader.reads_case_files for grader in case.graders)
-        return digest(digest(inputs), graders, reads_own_files and self._own_files(case).content_digest)[:16]
-
-    def _own_files(self, case: Case) -> FileSet:
-        """A row's case is not edited when its table gains another row."""
-        files = self._files.folder(case.path)
-        return (
-            FileSet({name: item for name, item in files.files.items() if item != case.table}) if case.table else files
-        )
+        return digest(digest(inputs), graders, reads_own_files and folder(case.path).content_digest)[:16]
 
     def _judging(self, case: Case) -> str | None:
         paid = [grader.config() for grader in case.graders if grader.calls_a_judge and not self._settings.free_only]

@@ -211,7 +211,10 @@ class PluginParts:
         return {}
 
     def _line_of(self, file: str, key: str) -> int | None:
-        before, found, _ = self.text(file).partition(f'"{key}"')
+        # Runs get a project's settings cut down, and the line must be that of the author's file.
+        is_cut = isinstance(self.plugin, Project)
+        text = (self.plugin.path / file).read_text(errors="replace") if is_cut else self.text(file)
+        before, found, _ = text.partition(f'"{key}"')
         return before.count("\n") + 1 if found else None
 
     def _digest(self, name: str) -> str:

@@ -22,8 +22,10 @@ from evalgate.suite.model import Case, MockServer, Plugin, Rules
 from evalgate.suite.plugins import PluginLoader, load_together
 from evalgate.suite.problems import Place, Problems
 from evalgate.suite.project import starts_from_repository
+from evalgate.suite.rows import has_table
 from evalgate.suite.rules import Gates, RuleLoader
 from evalgate.suite.scripts import as_list
+from evalgate.suite.table import PLACEHOLDER
 from evalgate.suite.targets import Target
 from evalgate.text import quoted
 
@@ -266,6 +268,9 @@ def _check_options(definition: CaseDefinition) -> None:
     if not definition.unparsed:
         for problem in unwritten_text_problems("prompt", definition.prompt, "prompt"):
             problems.add(definition.at("prompt"), problem)
+    if not definition.folder.row and not has_table(definition) and (found := PLACEHOLDER.search(definition.prompt)):
+        message = f"{quoted(found[0])} is sent as it is, since the case has no table."
+        problems.warning(definition.at("prompt"), message, "To fill it in, add `rows` to case.yaml.")
     if re.search("[\ud800-\udfff]", str(definition.folder.shown)):
         problems.error(Place(definition.file), "The case's path is not UTF-8.", "Rename the folder.")
     options = definition.options

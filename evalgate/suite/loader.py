@@ -23,15 +23,17 @@ from evalgate.text import count, quoted
 def load_suite(settings: Settings) -> Suite:
     """Raises UserError only for a bad target or setting. Every fault of the suite is one of its problems."""
     target, problems = resolve_target(settings), Problems()
+    written = (read_definition(folder, target.root) for folder in find_cases(target, problems))
+    definitions = [row for definition in written for row in with_rows(definition, target.root)]
+    # A table holds the expected answers.
+    tables = {row.place.file for one in definitions if (row := one.folder.row)}
     plugins = PluginLoader(
-        target, settings, problems, also_withheld=(settings.cache_dir, settings.base, settings.rules)
+        target, settings, problems, also_withheld=(settings.cache_dir, settings.base, settings.rules, *tables)
     )
     rules = RuleLoader(target, settings, problems)
     builder = CaseBuilder(
         target, plugins, rules, problems, models=settings, runs=settings.runs, mocks_off=settings.mocks == "off"
     )
-    written = (read_definition(folder, target.root) for folder in find_cases(target, problems))
-    definitions = [row for definition in written for row in with_rows(definition, target.root)]
     shared_graders = SharedGraderLoader(target.root)
     for definition in definitions:
         shared_graders.share_with(definition)

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from evalgate.digests import digest
 from evalgate.graders.evidence import HOOK_TARGETS
 from evalgate.graders.registry import Grader
 from evalgate.suite.scripts import Step, User
@@ -222,6 +223,11 @@ class Case:
     user: User | None = None
     # They are played in place of the model.
     steps: tuple[Step, ...] = ()
+
+    @property
+    def script_digest(self) -> str | None:
+        scripts = [script.model_dump(exclude_defaults=True) for script in (self.user, *self.steps) if script]
+        return digest(scripts)[:16] if scripts else None
 
     @property
     def has_judge(self) -> bool:

@@ -160,7 +160,8 @@ class _SetUpFinder:
 
     def _nested_names(self) -> Iterator[str]:
         in_git = repository_of(self._folder)
-        for name in git_files(self._folder, "-co", "--exclude-standard") if in_git else _walk(self._folder):
+        listings = (["--recurse-submodules"], ["-o", "--exclude-standard"])
+        for name in (n for each in listings for n in git_files(self._folder, *each)) if in_git else _walk(self._folder):
             above, found, _ = f"/{name}/".partition("/.claude/")
             if (found or name.rpartition("/")[2] in INSTRUCTION_FILES) and not self._is_hidden(self._folder / name):
                 yield f"{above}/.claude"[1:] if found else name

@@ -62,4 +62,7 @@ def agent_for_runs(content: bytes) -> str:
     if not (dropped := dropped_agent_keys(header)):
         return text
     lines = "".join(f"{key}: {json.dumps(value)}\n" for key, value in header.items() if key not in dropped)
-    return f"---\n{lines}---{text.split('---', 2)[2]}"
+    _, written, body = text.split("---", 2)
+    # The body keeps its line numbers, which the audit reports.
+    padding = "\n" * (written.count("\n") - 1 - lines.count("\n"))
+    return f"---\n{lines}{padding}---{body}"

@@ -21,7 +21,7 @@ from evalgate.suite.problems import Place, Problems, did_you_mean, quoted_list
 from evalgate.text import count, quoted
 
 PLACEHOLDER = re.compile(r"\{\{\s*row\.([^{}|]+?)\s*(?:\|\s*(\w+)\s*)?\}\}")
-_REGEX_KEYS = ("pattern", "input_match")
+_REGEX_KEYS = ("pattern", "input_match", "output_match")
 _REGEX_SYNTAX = re.compile(r"[\\^$.*+?()[\]{}|]")
 # Titles and notes may stand above the header.
 _LINES_TO_THE_HEADER = 20
@@ -55,7 +55,11 @@ class Row:
             if here[: len(keys)] != keys[: len(here)]:
                 return value
             if isinstance(value, dict):
-                return {key: visit(item, (*here, key)) for key, item in value.items()}
+                items = {key: visit(item, (*here, key)) for key, item in value.items()}
+                if here != ("user", "answers"):
+                    return items
+                # These keys are patterns for questions.
+                return {self.text(str(key), filled.at(*here), problems, "pattern"): items[key] for key in items}
             if isinstance(value, list):
                 return [visit(item, (*here, index)) for index, item in enumerate(value)]
             return self._value(value, filled, here, problems) if isinstance(value, str) else value
@@ -92,12 +96,14 @@ class Row:
 
     def _value(self, text: str, document: Document, keys: Keys, problems: Problems) -> Any:
         """A placeholder that is a whole value keeps the type that YAML gave its cell."""
+        # A tool's input may have keys called `pattern` and `run` too.
+        key = None if keys[0] in ("agent", "user") else keys[-1]
         whole = PLACEHOLDER.fullmatch(text)
         cell = whole and not whole[2] and self.cells.get(column_key(whole[1]))
-        if cell and not isinstance(cell.value, str) and keys[-1] not in (*_REGEX_KEYS, "run", "prompt"):
+        if cell and not isinstance(cell.value, str) and key not in (*_REGEX_KEYS, "run", "prompt"):
             document.parsed.spellings[keys] = cell.text
             return deepcopy(cell.value)
-        return self.text(text, document.at(*keys), problems, keys[-1])
+        return self.text(text, document.at(*keys), problems, key)
 
 
 def _is_in_quotes(command: str) -> bool:
