@@ -20,6 +20,7 @@ from evalgate.plan.jobs import Job, RunRequest
 from evalgate.plan.variants import Variant
 from evalgate.reports.figures import money
 from evalgate.results.document import Run
+from evalgate.results.scores import live_cost
 from evalgate.suite.model import Case, Plugin, Suite
 from evalgate.tasks import run_until
 from evalgate.text import count, listed, one_line
@@ -72,7 +73,7 @@ class Mutation:
     def estimate(self, past: PastRuns, cap: float | None) -> str:
         """As if each mutant survived, and its runs were paid for from their first turn."""
         usage, runs, cost, unreached = Usage(self._suite, past), 0, 0.0, 0
-        prices = {case: fmean(map(_live_cost, known.with_plugin)) for case, known in past.items() if not case.steps}
+        prices = {case: fmean(map(live_cost, known.with_plugin)) for case, known in past.items() if not case.steps}
         usual = fmean(prices.values()) if prices else _GUESSED_DOLLARS_PER_RUN
         for mutant in self.results:
             cases = [case for case in usage.likely_users(mutant.part) if self._can_catch(case, mutant)]
@@ -112,7 +113,7 @@ class Mutation:
 
     def _most_at_once(self, evaluator: Evaluator) -> int:
         """No more than the money left could finish, so that the cap does not leave them all half done."""
-        each = _USUAL_RUNS_PER_MUTANT * fmean(_live_cost(run) for runs in self._runs.values() for run in runs)
+        each = _USUAL_RUNS_PER_MUTANT * fmean(live_cost(run) for runs in self._runs.values() for run in runs)
         return max(1, int(min(evaluator.concurrency, evaluator.budget.left / each if each else math.inf)))
 
     async def _round(self, evaluator: Evaluator, under_way: list[_Open], folder: Path) -> list[_Open]:
@@ -247,7 +248,3 @@ def _describe(mutant: Mutant, root: Path) -> MutantResult:
 
 def _words(text: str) -> set[str]:
     return set(_WORD.findall(text.lower()))
-
-
-def _live_cost(run: Run) -> float:
-    return run.live_agent_cost_usd + run.live_judge_cost_usd

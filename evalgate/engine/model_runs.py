@@ -9,8 +9,8 @@ from evalgate.engine.against import OtherVersion
 from evalgate.engine.describe import describe_case
 from evalgate.plan.jobs import Job, RunRequest
 from evalgate.plan.variants import Comparison, Variant
-from evalgate.results.document import Arms, CaseResult, ResultDocument, Run
-from evalgate.results.scores import graded_scores, runs_with_plugin
+from evalgate.results.document import Arms, CaseResult, ResultDocument
+from evalgate.results.scores import graded_scores, live_cost, runs_with_plugin
 from evalgate.suite.model import Case, Suite
 from evalgate.verdict import pairs
 from evalgate.verdict.comparability import result_bases, result_for_model
@@ -83,7 +83,7 @@ class ModelRuns:
     def expected_cost(self, requests: Iterable[RunRequest]) -> float:
         """Of these runs and of the other version's, going by each case's runs so far."""
         pairs_so_far = (pairs.pairs_of(self.results[each.case]) for each in requests if each.case in self.results)
-        return sum(fmean(_live_cost(ours) + _live_cost(theirs) for ours, theirs in found) for found in pairs_so_far)
+        return sum(fmean(live_cost(ours) + live_cost(theirs) for ours, theirs in found) for found in pairs_so_far)
 
     def cases_without_base(self) -> list[Case]:
         """Those that have a score, which no earlier result can be compared with."""
@@ -146,7 +146,3 @@ class ModelRuns:
     def _comparison(self, case: Case) -> Comparison:
         usual = Comparison.usual(case)
         return Comparison(self.named(usual.candidate), usual.baseline and self.named(usual.baseline))
-
-
-def _live_cost(run: Run) -> float:
-    return run.live_agent_cost_usd + run.live_judge_cost_usd

@@ -8,7 +8,7 @@ from pydantic import Field
 from evalgate.reports import figures
 from evalgate.results.document import CaseResult, ResultDocument, SuiteAggregates
 from evalgate.results.exit_code import repeats_cases
-from evalgate.results.scores import both_arms, model_results
+from evalgate.results.scores import both_arms, live_cost, model_results
 
 
 class AllModels(ResultDocument):
@@ -87,7 +87,7 @@ def _cell(case: CaseResult | None) -> Cell | None:
 def _cost(*cases: CaseResult) -> str:
     """What the planned runs cost when live, so that neither recordings nor further runs tilt the comparison."""
     runs = (run for case in cases for run in both_arms(case.arms))
-    return figures.money(math.fsum(run.live_agent_cost_usd + run.live_judge_cost_usd for run in runs))
+    return figures.money(math.fsum(map(live_cost, runs)))
 
 
 def _scores(score: float | None, delta: float | None) -> str:

@@ -53,6 +53,11 @@ def graded_scores(runs: Sequence[Run] | None) -> list[float]:
     return scores_of(runs) if all(run.status == "graded" for run in runs or ()) else []
 
 
+def live_cost(run: Run) -> float:
+    """What its agent, judges and agent mocks cost when they were live."""
+    return run.live_agent_cost_usd + run.live_judge_cost_usd
+
+
 def arm_summary(runs: Sequence[Run]) -> ArmSummary | None:
     if not runs or any(run.status != "graded" for run in runs):
         return None

@@ -24,6 +24,7 @@ from evalgate.results.scores import (
     failed_to_start,
     graded_scores,
     has_no_unscored_run,
+    live_cost,
     mean,
     own_runs,
     scores_of,
@@ -101,7 +102,7 @@ def suite_aggregates(document: ResultDocument) -> SuiteAggregates:
     result = SuiteAggregates(
         cases_total=len(cases),
         cases_passed=sum(case.verdict.status == "passed" for case in cases),
-        live_cost_usd=math.fsum(run.live_agent_cost_usd + run.live_judge_cost_usd for run in runs),
+        live_cost_usd=math.fsum(map(live_cost, runs)),
         runs_by_source=dict(Counter(run.source for run in runs if run.score is not None)),
         runs_unscored=sum(run.status == "unscored" for run in runs),
         served_models=sorted({model for run in runs for model in run.served_models}),
