@@ -14,7 +14,7 @@ from evalgate.outputs import DOCUMENT_NAME
 from evalgate.plan.samples import Samples
 from evalgate.recordings.store import Store
 from evalgate.results.document import GraderDefinition, ResultDocument, Run
-from evalgate.results.scores import model_results, queries_of, runs_with_plugin
+from evalgate.results.scores import model_results, queries_of, runs_with_plugin, was_scored
 from evalgate.results.storage import read_document
 from evalgate.secrets import Secrets
 from evalgate.suite.model import Case, Suite
@@ -88,7 +88,7 @@ def runs_in(document: ResultDocument, suite: Suite) -> PastRuns:
 
 
 def _graded(runs: list[Run]) -> list[Run]:
-    return [run for run in runs if run.status == "graded" and run.score is not None]
+    return [run for run in runs if was_scored(run)]
 
 
 def _readable(paths: list[Path]) -> Iterator[ResultDocument]:

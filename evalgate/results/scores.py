@@ -43,6 +43,11 @@ def scores_of(runs: Iterable[Run] | None) -> list[float]:
     return [run.score for run in runs or () if run.score is not None]
 
 
+def was_scored(run: Run) -> bool:
+    """The status alone does not tell, since --free-only leaves the runs that it skips without a score."""
+    return run.status == "graded" and run.score is not None
+
+
 def has_no_unscored_run(runs: Sequence[Run] | None) -> bool:
     """False for an arm without runs too."""
     return bool(runs) and all(run.status != "unscored" for run in runs or ())

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from evalgate.results.document import Coverage, CoveredPart, GateFailure, Loosening, ResultDocument, Run
+from evalgate.results.document import Coverage, CoveredPart, GateFailure, Loosening, ResultDocument
 from evalgate.results.exit_code import is_shard, load_errors
-from evalgate.results.scores import model_results, queries_of, runs_with_plugin, unused_changes
+from evalgate.results.scores import model_results, queries_of, runs_with_plugin, unused_changes, was_scored
 from evalgate.text import named_parts
 
 _STRICTNESS = (None, "changed", "all")
@@ -32,7 +32,7 @@ def conclude_coverage(document: ResultDocument) -> list[GateFailure]:
     tests += [(query.dir, query.runs) for result in results for query in queries_of(result)]
     uses = {(folder, part) for folder, runs in tests for run in runs for part in run.used or ()}
     users = Counter(part for _, part in uses)
-    coverage.complete = _has_every_case(document) and all(_has_run(run) for _, runs in tests for run in runs)
+    coverage.complete = _has_every_case(document) and all(was_scored(run) for _, runs in tests for run in runs)
     lost_cases = bool(document.base and document.base.removed_cases)
     for part in coverage.parts:
         part.cases, part.change = users[part.id], None
@@ -65,11 +65,6 @@ def _has_every_case(document: ResultDocument) -> bool:
     suite = document.suite
     is_narrowed = suite.case_filters or suite.tag_filters or is_shard(document)
     return not (is_narrowed or document.partial or load_errors(document))
-
-
-def _has_run(run: Run) -> bool:
-    """--free-only leaves the runs that it skips without a score."""
-    return run.status == "graded" and run.score is not None
 
 
 def _failing_parts(coverage: Coverage) -> list[CoveredPart]:

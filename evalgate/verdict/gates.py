@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from evalgate.config import GateSettings
 from evalgate.results.document import Arms, CaseBase, CaseResult, GateFailure, ResultDocument, SuiteInfo
 from evalgate.results.exit_code import below, fatal_faults, threshold_failure
-from evalgate.results.scores import case_runs, graded_scores, is_scripted, is_unchanged, mean, past_scores, reaches
+from evalgate.results.scores import (
+    case_runs,
+    graded_scores,
+    is_scripted,
+    is_unchanged,
+    mean,
+    past_scores,
+    reaches,
+    was_scored,
+)
 from evalgate.verdict import flakes, noise, pairs
 from evalgate.verdict.comparability import against_base, case_bases
 from evalgate.verdict.noise import Scores
@@ -93,7 +102,7 @@ def further_runs(
     case: CaseResult, suite: SuiteInfo, base: CaseBase | None, *, forgiving: bool = True
 ) -> tuple[int, int]:
     """How many confirmation runs the next round should add, with the plugin and without it."""
-    if fatal_faults(case) or any(run.status != "graded" or run.score is None for run in case_runs(case)):
+    if fatal_faults(case) or not all(map(was_scored, case_runs(case))):
         return 0, 0
     unmet = unmet_gates(case, suite, base, forgiving=forgiving)
     # Once one gate has failed beyond what more runs could mend, the case's verdict is certain.

@@ -4,7 +4,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from evalgate.results.document import Arm, CaseResult, ResultDocument, Run
-from evalgate.results.scores import case_runs, is_scripted, reaches, runs_with_plugin, scores_of
+from evalgate.results.scores import case_runs, is_scripted, reaches, runs_with_plugin, scores_of, was_scored
 from evalgate.verdict.noise import Scores
 from evalgate.verdict.permutation import is_clear
 
@@ -77,8 +77,7 @@ class Night:
 
 
 def _is_measured(case: CaseResult) -> bool:
-    is_whole = all(run.status == "graded" and run.score is not None for run in case_runs(case))
-    return is_whole and not is_scripted(case)
+    return all(map(was_scored, case_runs(case))) and not is_scripted(case)
 
 
 def _older(runs: list[Run]) -> list[Run]:

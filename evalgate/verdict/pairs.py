@@ -11,7 +11,7 @@ from itertools import cycle, islice
 from statistics import fmean
 
 from evalgate.results.document import Answer, CaseResult, Run, SuiteInfo
-from evalgate.results.scores import difference, runs_with_plugin
+from evalgate.results.scores import difference, runs_with_plugin, was_scored
 
 Differences = Sequence[float]
 
@@ -35,7 +35,7 @@ _SMALLEST_ROUND = 3
 def pairs_of(case: CaseResult) -> list[tuple[Run, Run]]:
     """Each run with the base's run of the same number. Empty if any of them measured nothing."""
     pairs = list(zip(runs_with_plugin(case), case.against_runs or (), strict=False))
-    return pairs if all(run.status == "graded" and run.score is not None for pair in pairs for run in pair) else []
+    return pairs if all(was_scored(run) for pair in pairs for run in pair) else []
 
 
 def is_shared(ours: Run, theirs: Run) -> bool:
