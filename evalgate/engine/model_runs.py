@@ -10,7 +10,7 @@ from evalgate.engine.describe import describe_case
 from evalgate.plan.jobs import Job, RunRequest
 from evalgate.plan.variants import Comparison, Variant
 from evalgate.results.document import Arms, CaseResult, ResultDocument
-from evalgate.results.scores import graded_scores, live_cost, runs_with_plugin
+from evalgate.results.scores import graded_scores, live_cost, runs_with_plugin, runs_without_plugin
 from evalgate.suite.model import Case, Suite
 from evalgate.verdict import pairs
 from evalgate.verdict.comparability import result_bases, result_for_model
@@ -62,8 +62,7 @@ class ModelRuns:
     def confirmation_requests(self) -> list[RunRequest]:
         wanted, requests = plan_confirmation(self.document, self.base), []
         for case, result in self.results.items():
-            extra = result.confirmation_runs or Arms()
-            done = len(runs_with_plugin(result)), len(result.arms.without or ()) + len(extra.without or ())
+            done = len(runs_with_plugin(result)), len(runs_without_plugin(result))
             for variant, runs, more in zip(
                 self._comparisons[case].variants, done, wanted.get(case.dir, ()), strict=False
             ):

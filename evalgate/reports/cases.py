@@ -7,7 +7,15 @@ from dataclasses import dataclass
 from evalgate.errors import PartialReason
 from evalgate.reports import figures
 from evalgate.results.document import Arm, CaseResult, GraderResult, Run
-from evalgate.results.scores import case_runs, is_scripted, is_slash_command, mean, reaches
+from evalgate.results.scores import (
+    case_runs,
+    is_scripted,
+    is_slash_command,
+    mean,
+    reaches,
+    runs_with_plugin,
+    runs_without_plugin,
+)
 from evalgate.text import FAULT_WORDS, count
 
 PARTIAL_REASONS: dict[PartialReason, str] = {
@@ -114,8 +122,7 @@ def _is_loosened(case: CaseResult) -> bool:
 
 def arm_runs(case: CaseResult, arm: Arm) -> list[Run]:
     """An arm's planned runs, then its confirmation runs."""
-    groups = [case.arms, *([case.confirmation_runs] if case.confirmation_runs else [])]
-    return [run for arms in groups for run in (arms.with_ if arm == "with" else arms.without or [])]
+    return runs_with_plugin(case) if arm == "with" else runs_without_plugin(case)
 
 
 def confirmed_score(case: CaseResult) -> str:

@@ -134,6 +134,11 @@ def runs_with_plugin(case: CaseResult) -> list[Run]:
     return [*case.arms.with_, *(case.confirmation_runs.with_ if case.confirmation_runs else ())]
 
 
+def runs_without_plugin(case: CaseResult) -> list[Run]:
+    """Planned runs, then confirmation runs."""
+    return [run for arms in (case.arms, case.confirmation_runs) if arms for run in arms.without or ()]
+
+
 def runs_of_all_sides(case: CaseResult | QueryResult) -> list[Run]:
     """With those of the version that it was run against, which cost money but fail no gate."""
     return (case.runs if isinstance(case, QueryResult) else case_runs(case)) + (case.against_runs or [])

@@ -15,6 +15,7 @@ from evalgate.results.scores import (
     is_scripted,
     is_slash_command,
     reaches,
+    runs_without_plugin,
 )
 from evalgate.text import count, listed, one_line
 from evalgate.verdict.rivals import rival_findings
@@ -88,7 +89,7 @@ def _has_failed(result: GraderResult) -> bool:
 
 
 def _limits(case: CaseResult, runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
-    baseline = [run for arms in (case.arms, case.confirmation_runs) if arms for run in arms.without or ()]
+    baseline = runs_without_plugin(case)
     for limit, happened, key in (
         ("timeout", f"timed out after {case.timeout_seconds} s", "timeout_seconds"),
         ("max_turns", f"hit the limit of {count(case.max_turns, 'turn')}", "max_turns"),

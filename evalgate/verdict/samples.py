@@ -6,7 +6,7 @@ from pydantic import Field
 
 from evalgate.digests import digest
 from evalgate.results.document import CaseHistory, CaseResult, Part, ResultDocument, Run, Score
-from evalgate.results.scores import SHORTEST_HISTORY, case_runs, past_scores, runs_with_plugin
+from evalgate.results.scores import SHORTEST_HISTORY, case_runs, past_scores, runs_with_plugin, runs_without_plugin
 from evalgate.verdict import flakes
 from evalgate.verdict.comparability import case_conditions, conditions, same_models
 
@@ -61,8 +61,7 @@ def records_of(document: ResultDocument) -> list[CaseRecord]:
     for case in document.cases:
         record, past = _record(case, document), past_scores(case)
         record.with_plugin = [batch := _batch(runs_with_plugin(case), document)]
-        extra = case.confirmation_runs and case.confirmation_runs.without
-        record.without = [_batch([*(case.arms.without or ()), *(extra or ())], document)]
+        record.without = [_batch(runs_without_plugin(case), document)]
         scores = list(batch.scores.values())
         # Fewer runs could be bad luck, and would leave the gates with no history.
         if past and len(scores) >= SHORTEST_HISTORY and flakes.has_fallen(past, scores, document.suite):
