@@ -15,7 +15,8 @@ from evalgate.audit.past_runs import CaseRuns, PastRuns
 from evalgate.audit.trial import Scores, Trial, Wanted, runs_to_clear
 from evalgate.drivers.until_chosen import UntilChosen
 from evalgate.engine.evaluator import Evaluator
-from evalgate.errors import Unscored, UserError
+from evalgate.engine.rounds import raise_if_unscored
+from evalgate.errors import UserError
 from evalgate.plan.jobs import Job, RunRequest
 from evalgate.plan.variants import Variant
 from evalgate.reports.figures import money
@@ -95,7 +96,7 @@ class Mutation:
         await evaluator.run(planned, folder)
         for job in planned:
             self._add_original(job)
-        _raise_if_unscored(evaluator, planned)
+        raise_if_unscored(evaluator, (job.run for job in planned))
         if failed := next((job for job in planned if job.run and job.run.status == "failed_to_start"), None):
             assert failed.run
             raise UserError(
@@ -137,7 +138,7 @@ class Mutation:
             self._decide(each.result, "undecided", "Claude Code does not load the plugin with this change.")
             del wanted[each]
         going_on = [each for each in wanted if self._next_runs(each)]
-        _raise_if_unscored(evaluator, jobs)
+        raise_if_unscored(evaluator, (job.run for job in jobs))
         return going_on
 
     def _open(self, mutant: Mutant, number: int) -> _Open | None:
@@ -222,16 +223,8 @@ class Mutation:
 
 async def _plan(evaluator: Evaluator, requests: Iterable[RunRequest]) -> list[Job]:
     planning = await run_until(evaluator.plan(requests), evaluator.stopped)
-    _raise_if_unscored(evaluator, [])
+    raise_if_unscored(evaluator)
     return planning.result()
-
-
-def _raise_if_unscored(evaluator: Evaluator, jobs: Sequence[Job]) -> None:
-    if evaluator.stopped.done():
-        raise evaluator.stopped.result()
-    for run in (job.run for job in jobs):
-        if run and run.status == "unscored":
-            raise Unscored(run.unscored_reason or "sandbox_error", run.error or "A run is unscored.")
 
 
 def _describe(mutant: Mutant, root: Path) -> MutantResult:

@@ -10,7 +10,8 @@ from evalgate.authoring.replies import as_content, listed_in
 from evalgate.authoring.tuning import CANDIDATES_PER_ROUND, Candidate, Results, passed
 from evalgate.digests import digest
 from evalgate.engine.evaluator import Evaluator
-from evalgate.engine.routing import RoutingRuns, raise_if_unmeasured, run_queries
+from evalgate.engine.rounds import raise_if_unscored
+from evalgate.engine.routing import RoutingRuns, run_queries
 from evalgate.errors import UserError
 from evalgate.plan.variants import Variant
 from evalgate.results.document import QueryResult
@@ -78,11 +79,10 @@ class EngineLab:
             for candidate in candidates
         ]
         await run_queries(self._evaluator, groups, self._folder)
-        raise_if_unmeasured(self._evaluator, groups)
+        raise_if_unscored(self._evaluator, (run for group in groups for run in group.runs))
         for candidate, group in zip(candidates, groups, strict=True):
             _require_runs(list(group.results.values()))
-            done = (run for result in group.results.values() for run in result.runs)
-            self._run_costs |= {run.trace_path: run.live_agent_cost_usd for run in done}
+            self._run_costs |= {run.trace_path: run.live_agent_cost_usd for run in group.runs}
             if not candidate:
                 self._warn(group.listing_problems(self._suite.routed_skills))
         return [group.results for group in groups]
@@ -99,7 +99,7 @@ class EngineLab:
             reply = await run_until(asking, evaluator.stopped)
         finally:
             evaluator.budget.close(model.account, typical=False)
-        raise_if_unmeasured(evaluator, [])
+        raise_if_unscored(evaluator)
         self._proposal_cost += model.live_cost
         return [{**current, **changes} for changes in self._read(reply.result())]
 

@@ -11,8 +11,9 @@ from evalgate.engine.evaluator import Evaluator
 from evalgate.engine.events import Listener, Notice
 from evalgate.engine.extension import Extension
 from evalgate.engine.model_runs import ModelRuns
+from evalgate.errors import Unscored
 from evalgate.plan.jobs import Job, RunRequest
-from evalgate.results.document import ProblemInfo
+from evalgate.results.document import ProblemInfo, Run
 from evalgate.suite.model import Case
 from evalgate.tasks import in_thread, run_until
 from evalgate.text import count
@@ -131,3 +132,12 @@ class Rounds:
 async def unless_stopped(evaluator: Evaluator, work: Awaitable[T]) -> T | None:
     task = await run_until(work, evaluator.stopped)
     return None if task.cancelled() and evaluator.stopped.done() else task.result()
+
+
+def raise_if_unscored(evaluator: Evaluator, runs: Iterable[Run | None] = ()) -> None:
+    """For a caller that can use only whole results. Raises what stopped the evaluator, or else Unscored."""
+    if evaluator.stopped.done():
+        raise evaluator.stopped.result()
+    for run in runs:
+        if run and run.status == "unscored":
+            raise Unscored(run.unscored_reason or "sandbox_error", run.error or "A run is unscored.")

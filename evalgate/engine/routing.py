@@ -7,7 +7,6 @@ from pathlib import Path
 
 from evalgate.drivers.until_chosen import UntilChosen
 from evalgate.engine.evaluator import Evaluator
-from evalgate.errors import Unscored
 from evalgate.plan.jobs import Job, RunRequest
 from evalgate.plan.variants import Variant
 from evalgate.results.document import QueryResult, Routing, Run, SkillRouting
@@ -42,6 +41,10 @@ class RoutingRuns:
         self._timeouts: Counter[Query] = Counter()
         self._refused: set[Query] = set()
         self._listings: dict[Path, Mapping[str, Mapping[str, str]]] = {}
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for result in self.results.values() for run in result.runs]
 
     def requests(self) -> list[RunRequest]:
         """The runs that are needed next."""
@@ -105,7 +108,7 @@ class RoutingRuns:
 
 def fault_warnings(groups: Sequence[RoutingRuns]) -> list[Problem]:
     """A hook can steer the choice. Its output may be private, so it stays with the runs."""
-    runs = (run for group in groups for result in group.results.values() for run in result.runs)
+    runs = (run for group in groups for run in group.runs)
     faults = Counter(
         fault for run in runs for fault in dict.fromkeys((one.kind, one.name) for one in run.plugin_faults)
     )
@@ -144,15 +147,6 @@ async def run_queries(
         for group in groups:
             group.note_planned(requests, planning.result())
         await run(planning.result())
-
-
-def raise_if_unmeasured(evaluator: Evaluator, groups: Sequence[RoutingRuns]) -> None:
-    """For a caller that can use only whole results. Raises what stopped the evaluator, or else Unscored."""
-    if evaluator.stopped.done():
-        raise evaluator.stopped.result()
-    for run in (run for group in groups for result in group.results.values() for run in result.runs):
-        if run.status == "unscored":
-            raise Unscored(run.unscored_reason or "sandbox_error", run.error or "A run is unscored.")
 
 
 def _timed_out(run: Run) -> bool:
