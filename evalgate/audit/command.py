@@ -28,6 +28,7 @@ from evalgate.outputs import write_or_warn
 from evalgate.plan.grants import user_config_problems
 from evalgate.plan.staging import SuiteFiles
 from evalgate.results.document import ProblemInfo
+from evalgate.results.exit_code import PARTIAL_CODE
 from evalgate.results.storage import write_atomically
 from evalgate.secrets import Secrets, real_credentials_in
 from evalgate.suite.loader import load_suite
@@ -37,8 +38,6 @@ from evalgate.suite.targets import resolve_target
 
 if TYPE_CHECKING:
     from evalgate.engine.evaluator import Evaluator
-
-_PARTIAL = 2
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def audit(settings: Settings, environ: Mapping[str, str], depths: Depths, result
     if not settings.dry_run:
         running.present()
     if running.document.partial_reason:
-        return 128 + running.signal if running.signal else _PARTIAL
+        return 128 + running.signal if running.signal else PARTIAL_CODE
     return int(any(problem.severity == "error" for problem in running.document.problems))
 
 

@@ -24,13 +24,13 @@ from evalgate.reports.cases import failed_graders, run_trouble
 from evalgate.reports.figures import money, score, signed
 from evalgate.reports.routing import routing_reports
 from evalgate.results.document import CaseResult, GraderDefinition, ResultDocument
+from evalgate.results.exit_code import PARTIAL_CODE
 from evalgate.results.scores import both_arms
 from evalgate.suite import layout, routing
 from evalgate.suite.loader import load_suite
 from evalgate.suite.project import project_among
 from evalgate.text import count, one_line, shorten
 
-_PARTIAL = 2
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 _PROMPT_CHARACTERS = 1500
 _QUESTION = """
@@ -69,7 +69,7 @@ def interview(settings: Settings, environ: Mapping[str, str], options: Interview
         return _Interview(project, settings, environ, options, drafts).run()
     except Unscored as error:
         terminal.warn(f"error: {error}")
-        return _PARTIAL
+        return PARTIAL_CODE
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
@@ -127,11 +127,11 @@ class _Interview:
         readiness = asyncio.run(check_readiness(self.project, self._at_root(self.settings), self.environ))
         self._introduce(skills)
         code, spent = self._add_cases(skills, existing, readiness) if skills or self.drafts.names() else (0, 0.0)
-        if code > _PARTIAL:
+        if code > PARTIAL_CODE:
             return code
-        if unrouted and code != _PARTIAL:
+        if unrouted and code != PARTIAL_CODE:
             further_code, spent = self._add_queries(unrouted, readiness, spent)
-            if (code := max(code, further_code)) > _PARTIAL:
+            if (code := max(code, further_code)) > PARTIAL_CODE:
                 return code
         terminal.say(f"\nSpent {money(spent)}.")
         if layout.holds_cases(self.project.eval_dir):
@@ -151,7 +151,7 @@ class _Interview:
             terminal.warn(f"No case for {one_line(skill.name)}: {why.rstrip('.')}. Run `evalgate init` again for it.")
         if not self.drafts.names():
             terminal.say("Nothing was written.")
-            return _PARTIAL, proposer.spent
+            return PARTIAL_CODE, proposer.spent
         terminal.say("\nTrying each case once.")
         with self.drafts.in_suite() as names:
             document = self._try(names, readiness, proposer.spent)
@@ -159,7 +159,7 @@ class _Interview:
         if document.signal:
             return document.verdict.exit_code, spent
         self._review(document)
-        return _PARTIAL if proposer.missed or document.partial else int(bool(self.drafts.names())), spent
+        return PARTIAL_CODE if proposer.missed or document.partial else int(bool(self.drafts.names())), spent
 
     def _add_queries(self, skills: Sequence[Skill], readiness: Readiness, spent: float) -> tuple[int, float]:
         """The exit code, and what has been spent in all."""
@@ -167,7 +167,7 @@ class _Interview:
         proposer = QueryProposer(self.project, file.prompts())
         terminal.say("\nProposing routing queries.")
         asyncio.run(proposer.propose(skills, self._with_cap_left(readiness, spent), self.environ))
-        code, spent = _PARTIAL if proposer.failure else 0, spent + proposer.spent
+        code, spent = PARTIAL_CODE if proposer.failure else 0, spent + proposer.spent
         if proposer.failure:
             terminal.warn(f"Some skills got no routing queries: {proposer.failure} Run `evalgate init` again for them.")
         for query in proposer.queries:

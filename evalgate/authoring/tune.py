@@ -23,6 +23,7 @@ from evalgate.engine.events import Event, ProblemsFound
 from evalgate.errors import Unscored, UserError
 from evalgate.plan.grants import user_config_problems
 from evalgate.reports.figures import money
+from evalgate.results.exit_code import PARTIAL_CODE
 from evalgate.sandbox.capacity import raise_file_limit
 from evalgate.suite import layout, routing
 from evalgate.suite.loader import load_suite
@@ -31,7 +32,6 @@ from evalgate.suite.problems import Problems, did_you_mean, has_error, quoted_li
 from evalgate.suite.targets import resolve_target
 from evalgate.text import count, one_line, quoted
 
-_PARTIAL = 2
 _CONCLUSIONS = {
     "no_misses": "There is no real gain to be had: the descriptions miss none of the queries to learn from.",
     "no_winner": "There is no real gain: no candidate did better than the present descriptions.",
@@ -55,7 +55,7 @@ def tune(settings: Settings, environ: Mapping[str, str], skills: Sequence[str], 
     except Unscored as error:
         again = "Run the same command again to go on: what was paid for is recorded."
         terminal.warn(f"error: {error} Spent {money(search.spent)}. {again}")
-        return 128 + search.signal if search.signal else _PARTIAL
+        return 128 + search.signal if search.signal else PARTIAL_CODE
     if found.verdict == "gain":
         terminal.say("\n".join(line for name, text in found.winner.items() for line in _diff(files[name], text, suite)))
     if found.before:

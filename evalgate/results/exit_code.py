@@ -9,6 +9,7 @@ from evalgate.results.document import CaseResult, Gate, GateFailure, PluginFault
 from evalgate.results.scores import all_runs, case_runs, has_no_unscored_run, scores_of
 from evalgate.text import count, listed, one_line
 
+PARTIAL_CODE = 2
 _SIGNAL_CODES = {"SIGINT": 130, "SIGTERM": 143}
 _SCORE_GATES = ("threshold", "min_delta", "regression", "budget", "precision", "recall", "coverage")
 _CAUSES: dict[PartialReason, str] = {
@@ -33,7 +34,8 @@ def suite_verdict(document: ResultDocument, more_failures: Sequence[GateFailure]
     gates = {failure.gate for failure in failures}
     gates |= {failure.gate for case in document.cases for failure in case.verdict.failures}
     if document.partial:
-        return Verdict(status="incomplete", exit_code=_SIGNAL_CODES.get(document.signal or "", 2), failures=failures)
+        code = _SIGNAL_CODES.get(document.signal or "", PARTIAL_CODE)
+        return Verdict(status="incomplete", exit_code=code, failures=failures)
     binding = gates.difference(_SCORE_GATES) if document.suite.report_only else gates
     return Verdict(status="failed" if gates else "passed", exit_code=1 if binding else 0, failures=failures)
 
