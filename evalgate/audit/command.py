@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import os
-import signal
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -19,6 +18,7 @@ from evalgate.audit.graders import weak_graders
 from evalgate.audit.known_answers import KnownAnswer, check_free_graders, load_known_answers
 from evalgate.config import STDOUT, Settings
 from evalgate.console import Progress, ask_for_trust
+from evalgate.console.signals import SignalWatch
 from evalgate.engine.against import OtherVersion
 from evalgate.engine.coverage import other_plugins, parts_of
 from evalgate.engine.events import Event, Notice, ProblemsFound, Retrying
@@ -28,7 +28,6 @@ from evalgate.outputs import write_or_warn
 from evalgate.plan.grants import user_config_problems
 from evalgate.plan.staging import SuiteFiles
 from evalgate.results.document import ProblemInfo
-from evalgate.results.exit_code import PARTIAL_CODE
 from evalgate.results.storage import write_atomically
 from evalgate.secrets import Secrets, real_credentials_in
 from evalgate.suite.loader import load_suite
@@ -60,7 +59,7 @@ def audit(settings: Settings, environ: Mapping[str, str], depths: Depths, result
     if not settings.dry_run:
         running.present()
     if running.document.partial_reason:
-        return 128 + running.signal if running.signal else PARTIAL_CODE
+        return running.signals.exit_code
     return int(any(problem.severity == "error" for problem in running.document.problems))
 
 
@@ -75,7 +74,7 @@ class _Audit:
         # The text of each file that has sections, for the HTML report.
         self._sources: dict[str, str] = {}
         self._trying_mutants = False
-        self.signal: signal.Signals | None = None
+        self.signals = SignalWatch()
         self.document = AuditDocument(root=str(suite.root), against=settings.against)
         self._report([problem for problem in suite.problems if problem.severity == "error"])
         if not (suite.cases or suite.queries):
@@ -184,17 +183,12 @@ class _Audit:
         from evalgate.engine.evaluator import open_evaluator
         from evalgate.sandbox.capacity import raise_file_limit
 
-        def interrupted(number: signal.Signals) -> None:
-            self.signal, evaluator.in_a_hurry = number, True
-            evaluator.stop(Unscored("interrupted", f"Stopped by {number.name}."))
-
         raise_file_limit()
-        cap, loop = self._settings.max_cost_usd, asyncio.get_running_loop()
+        cap = self._settings.max_cost_usd
         left = cap and max(0, cap - self.document.cost_usd)
         settings = replace(self._settings, judge_model=judge_model, max_cost_usd=left)
         async with open_evaluator(suite, settings, self._environ, self._log, ask_for_trust=ask_for_trust) as evaluator:
-            for number in (signal.SIGINT, signal.SIGTERM):
-                loop.add_signal_handler(number, interrupted, number)
+            self.signals.watch(evaluator)
             try:
                 yield evaluator
             finally:

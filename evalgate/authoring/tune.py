@@ -3,7 +3,6 @@
 import asyncio
 import difflib
 import os
-import signal
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,13 +16,13 @@ from evalgate.authoring.tuning import Candidate, Results, Tuning, passed, right_
 from evalgate.authoring.tuning_lab import EngineLab
 from evalgate.config import Settings
 from evalgate.console import Progress, ask_for_trust
+from evalgate.console.signals import SignalWatch
 from evalgate.engine.describe import describe_problems
 from evalgate.engine.evaluator import open_evaluator
 from evalgate.engine.events import Event, ProblemsFound
 from evalgate.errors import Unscored, UserError
 from evalgate.plan.grants import user_config_problems
 from evalgate.reports.figures import money
-from evalgate.results.exit_code import PARTIAL_CODE
 from evalgate.sandbox.capacity import raise_file_limit
 from evalgate.suite import layout, routing
 from evalgate.suite.loader import load_suite
@@ -55,7 +54,7 @@ def tune(settings: Settings, environ: Mapping[str, str], skills: Sequence[str], 
     except Unscored as error:
         again = "Run the same command again to go on: what was paid for is recorded."
         terminal.warn(f"error: {error} Spent {money(search.spent)}. {again}")
-        return 128 + search.signal if search.signal else PARTIAL_CODE
+        return search.signals.exit_code
     if found.verdict == "gain":
         terminal.say("\n".join(line for name, text in found.winner.items() for line in _diff(files[name], text, suite)))
     if found.before:
@@ -121,7 +120,7 @@ class _Search:
 
     def __init__(self, suite: Suite, settings: Settings, files: Mapping[str, DescribedFile], log: _Log) -> None:
         self.spent = 0.0
-        self.signal: signal.Signals | None = None
+        self.signals = SignalWatch()
         self._suite, self._settings, self._files, self._log = suite, settings, files, log
 
     async def run(self, environ: Mapping[str, str]) -> Tuning:
@@ -130,13 +129,7 @@ class _Search:
             suite.with_queries_as_cases(), self._settings, environ, log, ask_for_trust=ask_for_trust
         )
         async with opening as evaluator:
-
-            def interrupted(number: signal.Signals) -> None:
-                self.signal, evaluator.in_a_hurry = number, True
-                evaluator.stop(Unscored("interrupted", f"Stopped by {number.name}."))
-
-            for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, interrupted, number)
+            self.signals.watch(evaluator)
             try:
                 with tempfile.TemporaryDirectory(prefix="evalgate-tune-") as traces:
                     lab = EngineLab(
