@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from evalgate.formats.dialogue import ENTER_PLAN_TOOL
 from evalgate.formats.messages import Json
-from evalgate.formats.trace import Event, is_init, parse_event
+from evalgate.formats.trace import Event, Trace, is_init, parse_event
 from evalgate.plan.grants import FILE_READERS, FILE_WRITERS, tool_of
 from evalgate.plan.jobs import Job
 from evalgate.providers.base import Provider
@@ -109,6 +109,13 @@ def _allowed(rules: Sequence[str], layout: Layout) -> list[str]:
 
 async def write_home(box: Box, more: Mapping[str, str | Item] | None = None, folders: Iterable[str] = ()) -> None:
     await box.unpack(pack({**_HOME, **(more or {})}, (*_FOLDERS, *folders)), box.layout.root)
+
+
+async def write_grading_home(box: Box, trace: Trace, case_files: Mapping[str, str | Item]) -> dict[str, str]:
+    """A home with a finished run's trace and reply, and with files below `case/`. Returns the variables for them."""
+    await write_home(box, {"trace.jsonl": trace.text, "reply.txt": trace.last_message, **case_files}, ["case"])
+    places = {"EVAL_CASE_DIR": "case", "EVAL_TRACE": "trace.jsonl", "EVAL_REPLY": "reply.txt"}
+    return {variable: str(box.layout.root / name) for variable, name in places.items()}
 
 
 def shell_environment(layout: Layout) -> dict[str, str]:

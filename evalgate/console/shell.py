@@ -66,13 +66,11 @@ async def open_shell(
         box = await stack.enter_async_context(sandbox.open("shell", plugins))
         await stack.enter_async_context(Egress(settings.allow_hosts, environ).serving(box.proxy))
         trace = Trace(saved.read(trace_path) or "")
-        texts = {"trace.jsonl": trace.text, "reply.txt": trace.last_message}
-        await command.write_home(box, {**texts, **case_files}, ["case"])
+        places = await command.write_grading_home(box, trace, case_files)
         with saved.open(kept) as archive:
             await box.unpack(_chunks(archive), box.layout.workspace)
-        places = {"EVAL_CASE_DIR": "case", "EVAL_TRACE": "trace.jsonl", "EVAL_REPLY": "reply.txt"}
         env = command.shell_environment(box.layout) | command.proxy_environment(box, sandbox)
-        env |= {**(case.env if case else {}), **{name: str(box.layout.root / file) for name, file in places.items()}}
+        env |= {**(case.env if case else {}), **places}
         env |= {"CLAUDE_PLUGIN_ROOT": str(box.layout.plugins[0])} if plugins else {}
         env |= {"CLAUDE_PROJECT_DIR": str(box.layout.workspace), "TERM": "xterm-256color"}
         argv = ["bash", "--norc", *(["-c", script] if script is not None else [])]

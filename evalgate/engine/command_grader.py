@@ -58,12 +58,10 @@ async def _execute(
         services.sandbox.open(job.replay_scope) as box,
         Egress(job.plan.grants.hosts, services.environ).serving(box.proxy),
     ):
-        texts = {"trace.jsonl": finished.trace.text, "reply.txt": finished.trace.last_message}
-        await command.write_home(box, {**texts, **files.under("case")}, ["case"])
+        places = await command.write_grading_home(box, finished.trace, files.under("case"))
         await box.unpack(finished.workspace.archive, box.layout.workspace)
-        places = {"EVAL_CASE_DIR": "case", "EVAL_TRACE": "trace.jsonl", "EVAL_REPLY": "reply.txt"}
         env = command.shell_environment(box.layout) | command.proxy_environment(box, services.sandbox) | job.plan.env
-        env |= {variable: str(box.layout.root / name) for variable, name in places.items()}
+        env |= places
         argv = services.sandbox.confined(["bash", "-c", grader.run], box.layout, online=bool(job.plan.grants.hosts))
         code, output = await run_timed(box, place, grader.timeout_seconds, argv, env)
     return CommandResult(code, output)
