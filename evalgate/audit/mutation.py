@@ -206,7 +206,7 @@ class Mutation:
             self._runs.setdefault(job.case, []).append(job.run)
 
     def _original(self, case: Case) -> Variant:
-        return self._originals.setdefault((case.plugins, case.model), Variant("with", case.plugins, case.model))
+        return self._originals.setdefault((case.plugins, case.model), Variant.as_it_is(case))
 
     def _wanted_request(self, each: _Open, wanted: Wanted[Case]) -> RunRequest:
         variant = self._original(wanted.test)

@@ -11,7 +11,7 @@ from evalgate.engine.events import Event, ProblemsFound
 from evalgate.errors import UserError
 from evalgate.plan.grants import grants_for, user_config_problems
 from evalgate.plan.jobs import RunRequest
-from evalgate.plan.variants import Comparison
+from evalgate.plan.variants import Variant
 from evalgate.providers.registry import choose_provider
 from evalgate.results.document import ProblemInfo
 from evalgate.suite.model import Case, Rules, Suite
@@ -48,7 +48,7 @@ async def check_readiness(project: Project, settings: Settings, environ: Mapping
         problems.extend(event.problems) if isinstance(event, ProblemsFound) else Progress()(event)
 
     async with open_evaluator(suite, settings, environ, listen, ask_for_trust=ask_for_trust) as evaluator:
-        await evaluator.plan([RunRequest(case, Comparison.usual(case).candidate)])
+        await evaluator.plan([RunRequest(case, Variant.as_it_is(case))])
         sandbox = evaluator.sandbox
     project.raise_load_errors(problems)
     granted = grants_for(case, settings, contained=sandbox.contained).tools

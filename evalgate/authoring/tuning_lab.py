@@ -108,8 +108,7 @@ class EngineLab:
         case, name = query.case, f"candidate-{digest(dict(candidate))[:8]}"
         key = name, case.plugins, case.model
         if key not in self._variants:
-            # Under this name, the plugin as it is shares its runs with `evalgate run`.
-            as_it_is = Variant("with", case.plugins, case.model)
+            as_it_is = Variant.as_it_is(case)
             own = {part.file for plugin in case.plugins for part in plugin.components}
             texts = {path: text for path, text in self.texts(candidate).items() if path in own}
             self._variants[key] = as_it_is.with_files(name, texts) if texts else as_it_is

@@ -87,7 +87,7 @@ class SuiteRouting:
 
 
 def _variant(model: ModelRuns, query: Query) -> Variant:
-    return model.named(Variant("with", query.case.plugins, query.case.model))
+    return model.named(Variant.as_it_is(query.case))
 
 
 def _other_variant(other: OtherVersion, ours: Variant, query: Query) -> Variant | None:

@@ -20,6 +20,11 @@ class Variant:
     # The name of the variant that this one was made from. It replays that one's turns up to the first difference.
     made_from: str | None = None
 
+    @classmethod
+    def as_it_is(cls, case: Case) -> Self:
+        """The case's own plugins and model. Under this name, their runs are shared with `evalgate run`."""
+        return cls("with", case.plugins, case.model)
+
     def with_files(self, name: str, files: Mapping[Path, str | None]) -> Self:
         """This variant with other texts laid over the files of its plugins or its project.
 
@@ -56,7 +61,7 @@ class Comparison:
     def usual(cls, case: Case) -> Self:
         """The plugins that the case was written for, against none."""
         baseline = Variant("without", (), case.model) if case.rules.two_arms else None
-        return cls(Variant("with", case.plugins, case.model), baseline)
+        return cls(Variant.as_it_is(case), baseline)
 
     @property
     def variants(self) -> list[Variant]:
