@@ -15,7 +15,7 @@ from evalgate.engine.routing import RoutingRuns, run_queries
 from evalgate.errors import UserError
 from evalgate.plan.variants import Variant
 from evalgate.results.document import QueryResult
-from evalgate.suite.model import Plugin, Problem, Query, Suite
+from evalgate.suite.model import Plugin, Problem, Query, Suite, components_by_name
 from evalgate.tasks import run_until
 from evalgate.text import shorten
 
@@ -120,7 +120,7 @@ class EngineLab:
         right = [_describe(query, results[query]) for query in ordered if passed(results[query])][:_MOST_PROMPTS]
         involved = {name for one in missed for name in (*one["should_take"], *one["taken_by"])}
         plugins = dict.fromkeys(plugin for query in results for plugin in query.case.plugins)
-        parts = {plugin.listed_name(part): part for plugin in plugins for part in plugin.components}
+        parts = components_by_name(plugins)
         skills: list[dict[str, Any]] = []
         for name, part in ((name, part) for name, part in parts.items() if part.automatic):
             skills.append({"name": name, "kind": part.kind, "description": part.description})

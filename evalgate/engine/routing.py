@@ -10,7 +10,7 @@ from evalgate.engine.evaluator import Evaluator
 from evalgate.plan.jobs import Job, RunRequest
 from evalgate.plan.variants import Variant
 from evalgate.results.document import QueryResult, Routing, Run, SkillRouting
-from evalgate.suite.model import Problem, Query, RoutedSkill, Suite
+from evalgate.suite.model import Problem, Query, RoutedSkill, Suite, components_by_name
 from evalgate.tasks import run_until
 from evalgate.text import FAULT_WORDS, count, listed
 from evalgate.verdict.routing import further_runs
@@ -100,7 +100,7 @@ class RoutingRuns:
         loaded = {query.case.file: variant.plugins for query, variant in self._variants.items()}
         problems: list[Problem] = []
         for file, listing in self._listings.items():
-            names = {plugin.listed_name(part) for plugin in loaded[file] for part in plugin.components}
+            names = components_by_name(loaded[file])
             expected = [skill for skill in skills if skill.name in names and skill.component.tool in listing]
             problems += _listing_problems({skill: listing[skill.component.tool].get(skill.name) for skill in expected})
         return list(dict.fromkeys(problems))

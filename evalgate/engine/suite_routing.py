@@ -10,7 +10,7 @@ from evalgate.engine.model_runs import ModelRuns
 from evalgate.engine.routing import RoutingRuns, fault_warnings, run_queries
 from evalgate.plan.jobs import Job, RunRequest
 from evalgate.plan.variants import Variant
-from evalgate.suite.model import Problem, Query
+from evalgate.suite.model import Problem, Query, components_by_name
 from evalgate.verdict.routing import attach_base
 
 
@@ -95,6 +95,6 @@ def _other_variant(other: OtherVersion, ours: Variant, query: Query) -> Variant 
     if not (theirs := other.variant(replace(ours, plugins=query.under_test))):
         return None
     plugins = (*theirs.plugins, *ours.plugins[len(query.under_test) :])
-    offered = {plugin.listed_name(part) for plugin in plugins for part in plugin.components}
+    offered = components_by_name(plugins).keys()
     # A new skill's own queries would all count as gained, and hide those that it takes from its neighbours.
     return None if query.accepted and offered.isdisjoint(query.accepted) else replace(theirs, plugins=plugins)

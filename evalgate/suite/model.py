@@ -107,6 +107,11 @@ class Plugin:
         return [f"{prefix}{name}" for name in component.names for prefix in (f"{self.name}:", "", f"/{self.name}:")]
 
 
+def components_by_name(plugins: Iterable[Plugin]) -> dict[str, Component]:
+    """Their skills, commands and agents, by the names that Claude Code lists."""
+    return {plugin.listed_name(part): part for plugin in plugins for part in plugin.components}
+
+
 def listed_names(plugins: Sequence[Plugin]) -> dict[str, str]:
     """The name that Claude Code lists for each spelling of the plugins' parts. Of two alike, the first plugin's."""
     parts = [(plugin, component) for plugin in reversed(plugins) for component in plugin.components]

@@ -19,7 +19,7 @@ from evalgate.suite.definition import CaseDefinition, PromptFrontmatter
 from evalgate.suite.discovery import CaseFolder
 from evalgate.suite.documents import Document, parse_yaml, validate
 from evalgate.suite.files import confine, is_folder, locate, read_text, readable_entries, real
-from evalgate.suite.model import Case, Component, Plugin, Query, RoutedSkill, Rules, listed_names
+from evalgate.suite.model import Case, Component, Plugin, Query, RoutedSkill, Rules, components_by_name, listed_names
 from evalgate.suite.plugins import load_together
 from evalgate.suite.problems import Place, Problems, did_you_mean, quoted_list
 from evalgate.suite.project import starts_from_repository
@@ -156,7 +156,7 @@ class _Reader:
             return
         load_together(plugins, self.problems, self._document.at("plugins"))
         self._names = listed_names(plugins)
-        self._parts = {plugin.listed_name(part): part for plugin in plugins for part in plugin.components}
+        self._parts = components_by_name(plugins)
         self._own = tuple(filter(None, own))
         self.skills = list(self._routed_skills(gates.threshold))
         script = self._scaffold_script(spec.scaffold_script)
