@@ -17,6 +17,7 @@ from evalgate.drivers.until_chosen import UntilChosen
 from evalgate.engine.evaluator import Evaluator
 from evalgate.engine.rounds import raise_if_unscored
 from evalgate.errors import UserError
+from evalgate.formats.skill_choices import slash_command_of
 from evalgate.plan.jobs import Job, RunRequest
 from evalgate.plan.variants import Variant
 from evalgate.reports.figures import money
@@ -187,7 +188,7 @@ class Mutation:
         if mutant.kind == "description":
             component = mutant.part.component
             spellings = mutant.part.plugin.spellings_of(component) if component else []
-            return not (case.steps or (case.prompt.startswith("/") and case.prompt.split()[0][1:] in spellings))
+            return not (case.steps or slash_command_of(case.prompt) in spellings)
         return mutant.part.kind in ("hook", "instructions") or case not in self._queries
 
     def _scores(self, case: Case, mutant: Mutant) -> list[float | None]:

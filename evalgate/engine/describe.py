@@ -9,7 +9,7 @@ from pathlib import Path
 from evalgate.config import Settings
 from evalgate.formats.dialogue import unanswered_questions, user_turns
 from evalgate.formats.messages import Usage
-from evalgate.formats.skill_choices import skills_chosen
+from evalgate.formats.skill_choices import skills_chosen, slash_command_of
 from evalgate.formats.trace import Trace
 from evalgate.git import ask_git
 from evalgate.graders.evidence import UnreadableFile
@@ -230,7 +230,7 @@ def _skills_fired(trace: Trace, prompt: str, plugins: Sequence[Plugin]) -> list[
         call.input for call in trace.tool_calls if call.name in ("Skill", "Agent") and isinstance(call.input, dict)
     )
     invoked = [str(given.get("skill") or given.get("subagent_type")).removeprefix("/") for given in inputs]
-    invoked += [prompt.split()[0][1:]] if prompt.startswith("/") else []
+    invoked += [] if (typed := slash_command_of(prompt)) is None else [typed]
     known = {name: skill for plugin in plugins for skill in plugin.skills for name in (skill, f"{plugin.name}:{skill}")}
     return list(dict.fromkeys(known[name] for name in invoked if name in known))
 

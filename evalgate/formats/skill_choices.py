@@ -23,6 +23,11 @@ _LISTING = re.compile(
 _ENTRY = re.compile(r"^- ([^\s:]+(?::\S[^\n]*?)?)(?: \(\S+\))?(?:: (.*))?$", re.MULTILINE)
 
 
+def slash_command_of(prompt: str) -> str | None:
+    """The name that the prompt itself invokes, without its slash."""
+    return prompt.split()[0][1:] if prompt.startswith("/") else None
+
+
 def skills_chosen(trace: Trace, listed_names: Mapping[str, str]) -> list[str]:
     """What the main agent called, in order. `listed_names` has a plugin's name for each way to spell it.
 

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field
 
 from evalgate.digests import digest
 from evalgate.errors import UnusableFile
+from evalgate.formats.skill_choices import slash_command_of
 from evalgate.graders.base import Spec, unwritten_text_problems
 from evalgate.graders.choice import ChoiceGrader
 from evalgate.graders.registry import Grader
@@ -255,7 +256,7 @@ class _Reader:
         prompt = spec.prompt.strip()
         for problem in unwritten_text_problems("prompt", prompt, "prompt"):
             problems.add(place, problem)
-        if prompt.startswith("/") and prompt.split()[0][1:] in self._names:
+        if slash_command_of(prompt) in self._names:
             message = "A slash command is expanded before the model can choose anything."
             problems.error(place, message, "Ask in plain words, or test the command in a case.")
         if ("skill" in spec.model_fields_set) == bool(spec.not_skill):
