@@ -113,6 +113,12 @@ class FileSet:
         return {f"{prefix}/{name}": item for name, item in self.files.items()}
 
 
+def folders_above(name: str) -> Iterator[str]:
+    """The nearest first: "a/b" and "a" for "a/b/c"."""
+    while name := name.rpartition("/")[0]:
+        yield name
+
+
 def _stamp(path: Path) -> _Stamp:
     # An editor may put back the time of modification along with the text, but nothing can put back st_ctime.
     with suppress(OSError):

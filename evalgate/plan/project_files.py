@@ -5,6 +5,7 @@ from pathlib import Path
 
 from evalgate.errors import UserError
 from evalgate.plan.exclusions import Exclusions
+from evalgate.plan.filesets import folders_above
 from evalgate.plan.listing import Listing, chosen_files
 from evalgate.sandbox.archive import Item
 from evalgate.secrets import Secrets
@@ -15,7 +16,7 @@ from evalgate.suite.project_settings import SETTINGS, agent_for_runs, settings_f
 
 def set_up_files(project: Project, credentials: Secrets) -> Listing:
     names = project.own | project.shared
-    above = _folders_above(names)
+    above = _folders_holding(names)
     return chosen_files(
         project.path,
         _rules(project, credentials),
@@ -33,7 +34,7 @@ def repository_files(project: Project, credentials: Secrets) -> Listing:
     rules = _rules(project, credentials)
     # Folders come from the files that are left, or one that holds only the set-up would give it away.
     names = frozenset(name for name in tracked if not project.is_own(name))
-    return chosen_files(project.path, rules, (names | _folders_above(names)).__contains__)
+    return chosen_files(project.path, rules, (names | _folders_holding(names)).__contains__)
 
 
 def _rules(project: Project, credentials: Secrets) -> Exclusions:
@@ -42,12 +43,8 @@ def _rules(project: Project, credentials: Secrets) -> Exclusions:
     )
 
 
-def _folders_above(names: frozenset[str]) -> frozenset[str]:
-    folders: set[str] = set()
-    for name in names:
-        while (name := name.rpartition("/")[0]) and name not in folders:
-            folders.add(name)
-    return frozenset(folders)
+def _folders_holding(names: frozenset[str]) -> frozenset[str]:
+    return frozenset(folder for name in names for folder in folders_above(name))
 
 
 def without_grants(project: Project, items: Mapping[str, str | Item]) -> dict[str, str | Item]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from evalgate.plan.filesets import folders_above
 from evalgate.plan.jobs import Job
 from evalgate.plan.reads import PluginFiles
 from evalgate.plan.scaffold_reads import changed_for_scaffold, surroundings
@@ -107,7 +108,7 @@ class Reuse:
                 return match.cut(0, at_turn(f"looked for {_shown(job, index, sought)}", 0))
             named = (read for read in match.recording.named if read.plugin == index)
             names = {*changed, *(read.name for read in named if plugin.read(*read[:3]) != read)}
-            tripwires.append(sorted(name for name in names if names.isdisjoint(_folders_above(name))))
+            tripwires.append(sorted(name for name in names if names.isdisjoint(folders_above(name))))
             for name in tripwires[-1]:
                 if (since := match.recording.inspected.get(name.rpartition("/")[2])) is not None:
                     match = match.cut(since, at_turn(f"may have looked for {_shown(job, index, name)}", since))
@@ -149,11 +150,6 @@ def _has_read(match: Match, other: Read) -> bool:
 
 def _reads_in_order(recording: Recording) -> Iterator[tuple[int, Read]]:
     return ((index, read) for index, checkpoint in enumerate(recording.checkpoints) for read in checkpoint.reads)
-
-
-def _folders_above(name: str) -> Iterator[str]:
-    while name := name.rpartition("/")[0]:
-        yield name
 
 
 def _shown(job: Job, plugin: int, name: str) -> str:
