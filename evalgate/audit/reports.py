@@ -11,7 +11,7 @@ from typing import NamedTuple
 from evalgate.audit.document import Agreement, AuditDocument, MutantResult
 from evalgate.reports import gfm
 from evalgate.reports.figures import money
-from evalgate.reports.links import place
+from evalgate.reports.links import from_current_folder, place
 from evalgate.text import count, inert, one_line, part_noun, quoted
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -47,9 +47,7 @@ def render_json(document: AuditDocument) -> bytes:
 
 
 def render_text(document: AuditDocument) -> str:
-    """Files are named from the current folder, so that editors and terminals can open them."""
-    root = Path(document.root)
-    folder = root.relative_to(Path.cwd()) if root.is_relative_to(Path.cwd()) else root
+    folder = from_current_folder(Path(document.root))
     blocks = []
     for topic in topics(document):
         lines = [f"{topic.title}: {topic.summary}"]

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from evalgate.config import OPTIONS, Settings, dashed, variable
+from evalgate.reports.links import from_current_folder
 from evalgate.text import inert
 
 # What a later run needs in order to find the suite and to reuse the trial's recordings.
@@ -43,7 +44,7 @@ def confirm(question: str) -> bool:
 
 
 def display_path(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return str(from_current_folder(path))
 
 
 def run_command(settings: Settings) -> str:

@@ -56,3 +56,8 @@ def repository_path(suite: SuiteInfo, file: str | None) -> str | None:
 
 def place(file: str, line: int | None) -> str:
     return f"{file}:{line}" if line else file
+
+
+def from_current_folder(path: Path) -> Path:
+    """Relative where it lies inside, so that editors and terminals can open it."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from evalgate.reports.links import place
+from evalgate.reports.links import from_current_folder, place
 from evalgate.results.document import ProblemInfo, ResultDocument
 from evalgate.text import inert, one_line
 
@@ -16,9 +16,7 @@ def render_problems(problems: Iterable[ProblemInfo], root: Path | str) -> str:
 
     Files are named from the current folder where `root` is inside it, so that editors and terminals can open them.
     """
-    folder = Path(root)
-    if folder.is_relative_to(Path.cwd()):
-        folder = folder.relative_to(Path.cwd())
+    folder = from_current_folder(Path(root))
     return "\n".join(problem_lines(problem, str(folder)) for problem in problems)
 
 
