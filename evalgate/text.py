@@ -49,7 +49,11 @@ def listed(names: Sequence[str], most: int = 3) -> str:
     shown = [f"`{one_line(name, 60)}`" for name in names[:most]]
     if len(names) > most:
         shown.append(f"{len(names) - most:,} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    return _with_and(shown)
+
+
+def _with_and(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def part_noun(kind: str) -> str:
@@ -61,7 +65,7 @@ def named_parts(parts: Sequence[tuple[str, str]]) -> str:
     """Such as "the skill `a:b` and the hook `a:Stop`", from kinds and names."""
     kinds = {kind: [name for other, name in parts if other == kind] for kind, _ in parts}
     groups = [f"the {part_noun(kind)}{'s' * (len(names) > 1)} {listed(names)}" for kind, names in kinds.items()]
-    return " and ".join(filter(None, [", ".join(groups[:-1]), *groups[-1:]]))
+    return _with_and(groups)
 
 
 def quoted(value: object) -> str:

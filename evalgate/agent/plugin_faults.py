@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from evalgate.formats.trace import Event, Trace, parse_event
 from evalgate.results.document import PluginFault
 from evalgate.sandbox.box import Box
+from evalgate.suite.model import as_in_tool_names
 
 _MOST_FAULTS = 10
 _KEPT_CHARACTERS = 1000
@@ -136,7 +137,7 @@ async def server_faults(box: Box, servers: Sequence[Event], trace: Trace) -> lis
     faults: list[PluginFault] = []
     for server in servers:
         name, status = str(server.get("name")), server.get("status")
-        prefix = f"mcp__{re.sub(r'[^A-Za-z0-9_-]', '_', name)}__"
+        prefix = f"mcp__{as_in_tool_names(name)}__"
         not_started = status in ("failed", "needs-auth")
         if len(faults) < _MOST_FAULTS and (not_started or any(tool.startswith(prefix) for tool in cut_off)):
             fault = PluginFault(

@@ -13,6 +13,7 @@ from evalgate.errors import UnusableFile, UserError
 from evalgate.formats import limits
 from evalgate.suite.files import parse_json, read_text
 from evalgate.suite.problems import quoted_list
+from evalgate.suite.scripts import as_list
 from evalgate.text import quoted
 
 T = TypeVar("T")
@@ -138,10 +139,6 @@ class Fields:
 
 def snake_case(text: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\s-]+", "_", text.strip()).lower()
-
-
-def as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def checked(kind: type[T], key: str, value: Any) -> T:

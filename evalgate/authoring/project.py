@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from evalgate.authoring.regex_dialect import escape
 from evalgate.config import Settings
@@ -16,14 +15,12 @@ from evalgate.reports.problems import render_problems
 from evalgate.results.document import ProblemInfo
 from evalgate.suite import layout
 from evalgate.suite.files import entries_of, real
-from evalgate.suite.model import Case, Plugin, Problem
+from evalgate.suite.model import Case, ComponentKind, Plugin, Problem
 from evalgate.suite.plugins import PluginLoader, load_together
 from evalgate.suite.problems import Problems, did_you_mean, quoted_list
 from evalgate.suite.project import project_among
 from evalgate.suite.targets import EvalDir, resolve_target
 from evalgate.text import quoted
-
-Kind = Literal["skill", "command", "agent"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class Skill:
 
     # Its own name, and then any other that Claude may call it by.
     names: tuple[str, ...]
-    kind: Kind = "skill"
+    kind: ComponentKind = "skill"
     plugin: Plugin | None = None
     file: Path | None = None
     # Claude cannot choose it: only a slash command starts it.

@@ -8,12 +8,12 @@ from textwrap import indent
 from typing import Any
 
 from evalgate.authoring.cases import as_yaml, rewrite
-from evalgate.authoring.eval_files import as_list
 from evalgate.authoring.project import Project
 from evalgate.errors import UnusableFile, UserError
 from evalgate.formats import yaml12
 from evalgate.suite import layout
 from evalgate.suite.files import confine, read_text, readable_entries
+from evalgate.suite.scripts import as_list
 
 
 @dataclass(frozen=True)

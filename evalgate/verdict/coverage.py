@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from evalgate.results.document import Coverage, CoveredPart, GateFailure, Loosening, ResultDocument
-from evalgate.results.exit_code import is_shard, load_errors
+from evalgate.results.exit_code import load_errors
 from evalgate.results.scores import model_results, queries_of, runs_with_plugin, unused_changes, was_scored
 from evalgate.text import named_parts
+from evalgate.verdict.comparability import is_narrowed
 
 _STRICTNESS = (None, "changed", "all")
 _FIX = "Add a case or a routing query that does, or change `coverage` in evalgate.yaml."
@@ -62,9 +63,7 @@ def merge_coverage(shards: Sequence[ResultDocument]) -> Coverage | None:
 
 
 def _has_every_case(document: ResultDocument) -> bool:
-    suite = document.suite
-    is_narrowed = suite.case_filters or suite.tag_filters or is_shard(document)
-    return not (is_narrowed or document.partial or load_errors(document))
+    return not (is_narrowed(document) or document.partial or load_errors(document))
 
 
 def _failing_parts(coverage: Coverage) -> list[CoveredPart]:

@@ -1,8 +1,6 @@
 """The history file: a point of the trend for each complete result, and the latest runs of each case."""
 
 import fcntl
-import hashlib
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +9,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from evalgate.digests import digest
 from evalgate.errors import UserError
 from evalgate.results.document import Part, ResultDocument, TrendPoint
 from evalgate.results.exit_code import is_shard, load_errors
@@ -167,5 +166,4 @@ def _digest(document: ResultDocument, cases: object) -> str:
     suite = document.suite
     selection = [sorted(suite.case_filters), sorted(suite.tag_filters), is_shard(document)]
     # Values alone, so that rewording a message does not start a new series.
-    key = [list(conditions(document).values()), selection, cases]
-    return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:16]
+    return digest(list(conditions(document).values()), selection, cases)[:16]
