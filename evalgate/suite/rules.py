@@ -107,12 +107,10 @@ class RuleLoader:
 
     def gates_for(self, definition: CaseDefinition) -> Gates | None:
         """None if the rules are faulty, since the case's gates are then unknown."""
-        key = self._key(definition)
-        if key not in self._loaded:
-            self._loaded[key] = self._load(definition.folder.eval_dir)
         folder = definition.folder
+        loaded = self._rules_of(folder.eval_dir)
         misplaced = not self.settings.rules and self._find_misplaced(folder.eval_dir, folder.shown, folder.entries)
-        if (loaded := self._loaded[key]) is None or misplaced:
+        if loaded is None or misplaced:
             return None
         chosen = {name: getattr(self.settings, name) for name in ("threshold", "min_delta", "ablation")}
         model = self.settings.model or definition.options.model
@@ -126,9 +124,7 @@ class RuleLoader:
 
     def subject_of(self, eval_dir: EvalDir) -> str | None:
         """None if the rules do not say, or are faulty."""
-        if (key := None if self.settings.rules else eval_dir) not in self._loaded:
-            self._loaded[key] = self._load(eval_dir)
-        return loaded.spec.subject if (loaded := self._loaded[key]) else None
+        return loaded.spec.subject if (loaded := self._rules_of(eval_dir)) else None
 
     def coverage_gate(self) -> Literal["changed", "all"] | None:
         """The strictest among the rules that have been read."""
@@ -136,13 +132,13 @@ class RuleLoader:
 
     def routing_gates(self, definition: CaseDefinition) -> tuple[RoutingGates, Document]:
         """With the file that they are in. For a definition that `gates_for` has given gates."""
-        loaded = self._loaded[self._key(definition)]
+        loaded = self._rules_of(definition.folder.eval_dir)
         assert loaded
         return loaded.spec.routing, loaded.document
 
     def warn_of_unused(self, definitions: Sequence[CaseDefinition]) -> None:
         for key, loaded in self._loaded.items():
-            governed = [definition for definition in definitions if self._key(definition) == key]
+            governed = [definition for definition in definitions if self._key(definition.folder.eval_dir) == key]
             for index, rule in enumerate(loaded.spec.rules if loaded else ()):
                 if loaded and not any(map(rule.covers, governed)):
                     known = [word for definition in governed for word in (definition.name, *definition.options.tags)]
@@ -166,8 +162,14 @@ class RuleLoader:
             self._searched[eval_dir, folder] = bool(found) or above
         return self._searched[eval_dir, folder]
 
-    def _key(self, definition: CaseDefinition) -> EvalDir | None:
-        return None if self.settings.rules else definition.folder.eval_dir
+    def _key(self, eval_dir: EvalDir) -> EvalDir | None:
+        """The file of --rules serves every suite."""
+        return None if self.settings.rules else eval_dir
+
+    def _rules_of(self, eval_dir: EvalDir) -> _Loaded | None:
+        if (key := self._key(eval_dir)) not in self._loaded:
+            self._loaded[key] = self._load(eval_dir)
+        return self._loaded[key]
 
     def _load(self, eval_dir: EvalDir) -> _Loaded | None:
         file = real(self.settings.rules) if self.settings.rules else self._own_file(eval_dir)
