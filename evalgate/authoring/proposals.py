@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -12,14 +11,13 @@ from evalgate.authoring import terminal
 from evalgate.authoring.cases import READ_ONLY_TOOLS, Drafts, NewCase, free_name, load_alone, slug
 from evalgate.authoring.project import Skill
 from evalgate.authoring.readiness import Readiness
-from evalgate.authoring.replies import as_content, listed_in, start_of, with_proposer_as_judge
+from evalgate.authoring.replies import as_content, empty_suite, listed_in, start_of, with_proposer_as_judge
 from evalgate.console import Progress
 from evalgate.engine.evaluator import open_evaluator
 from evalgate.engine.judge import RunJudge
 from evalgate.errors import Unscored
 from evalgate.graders import registry as specs
 from evalgate.plan.grants import grant_problems, grants_for
-from evalgate.suite.model import Suite
 from evalgate.text import count, inert, one_line, shorten
 
 MOST_CASES = 6
@@ -111,12 +109,11 @@ class Proposer:
         settings, waiting = self.readiness.settings, list(skills)
         assert settings.max_cost_usd is not None
         half = settings.max_cost_usd / 2
-        no_suite = Suite(Path.cwd(), Path.cwd(), plugins=(), cases=(), problems=(), cases_found=0)
         settings = replace(with_proposer_as_judge(settings), cache="off")
         progress = Progress(verbose=settings.verbose)
         async with (
             progress.waiting("Still proposing cases"),
-            open_evaluator(no_suite, settings, environ, progress) as evaluator,
+            open_evaluator(empty_suite(), settings, environ, progress) as evaluator,
         ):
             model = evaluator.judge()
 

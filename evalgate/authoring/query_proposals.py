@@ -2,17 +2,15 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from evalgate.authoring.project import Project, Skill
-from evalgate.authoring.replies import as_content, listed_in, start_of, with_proposer_as_judge
+from evalgate.authoring.replies import as_content, empty_suite, listed_in, start_of, with_proposer_as_judge
 from evalgate.authoring.routing_file import NewQuery
 from evalgate.config import Settings
 from evalgate.console import Progress
 from evalgate.engine.evaluator import open_evaluator
 from evalgate.errors import Unscored
-from evalgate.suite.model import Suite
 from evalgate.text import inert, shorten
 
 SYSTEM = """\
@@ -50,11 +48,10 @@ class QueryProposer:
     failure: Unscored | None = None
 
     async def propose(self, skills: Sequence[Skill], settings: Settings, environ: Mapping[str, str]) -> None:
-        no_suite = Suite(Path.cwd(), Path.cwd(), plugins=(), cases=(), problems=(), cases_found=0)
         progress = Progress()
         async with (
             progress.waiting("Still proposing queries"),
-            open_evaluator(no_suite, with_proposer_as_judge(settings), environ, progress) as evaluator,
+            open_evaluator(empty_suite(), with_proposer_as_judge(settings), environ, progress) as evaluator,
         ):
             model = evaluator.judge(may_record=True)
             try:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from evalgate.config import Settings
+from evalgate.suite.model import Suite
 from evalgate.text import shorten
 
 _DEFAULT_MODEL = "sonnet"
@@ -15,6 +16,11 @@ _DEFAULT_MODEL = "sonnet"
 def with_proposer_as_judge(settings: Settings) -> Settings:
     """An evaluator asks only its judge's model outside runs, and proposals need a stronger one than votes do."""
     return replace(settings, judge_model=settings.model or _DEFAULT_MODEL)
+
+
+def empty_suite() -> Suite:
+    """For an evaluator that only asks the model, and runs no case."""
+    return Suite(Path.cwd(), Path.cwd(), plugins=(), cases=(), problems=(), cases_found=0)
 
 
 def start_of(file: Path, characters: int) -> str:
