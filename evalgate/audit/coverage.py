@@ -59,7 +59,7 @@ class Usage:
         return [case for component in components for case in self.asked.get(component, ())]
 
     def likely_users(self, part: PluginPart) -> set[Case]:
-        """For an estimate."""
+        """The cases that used it and those that probably would, for an estimate of cost."""
         guessed = self._unobserved if part.kind in _WITHOUT_ASKING else self.naming(part)
         return self.users(part).union(guessed or (case for case in self._unobserved if not any(_asks_for(case))))
 

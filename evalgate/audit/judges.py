@@ -17,7 +17,7 @@ _AT_ONCE = 4
 async def check_judges(
     evaluator: Evaluator, model: str, answers: Sequence[KnownAnswer], root: Path
 ) -> tuple[Agreement, Unscored | None]:
-    """With the reason why any answer has no verdict. Votes are recorded, so the same check again is free."""
+    """The agreement, and why an answer got no verdict if one did not. Votes are recorded, so a repeat is free."""
     grades: dict[int, Grade] = {}
     costs: list[float] = []
     failures: list[Unscored] = []

@@ -38,7 +38,7 @@ def keep_answer(suite: Suite, names: tuple[str, str], verdict: Verdict, label: s
 
 
 def _find_run(suite: Suite, case: Case, label: str, result: Path | None) -> tuple[Run, Path]:
-    """With its trace's file."""
+    """The case's run of this label in the newest result that has the case, and its trace's file."""
     for path in [result] if result else latest_results(suite):
         if not (found := next((each for each in read_document(path).cases if each.dir == case.dir), None)):
             continue

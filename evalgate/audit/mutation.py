@@ -36,7 +36,7 @@ _USUAL_RUNS_PER_MUTANT = 6
 
 
 @dataclass(eq=False)
-class _Open:
+class _OpenTrial:
     """A mutant whose trial is under way."""
 
     mutant: Mutant
@@ -107,7 +107,7 @@ class Mutation:
         # Which runs a mutant gets depends on their scores, so `evalgate run` must never find them.
         evaluator.store.branch(BRANCH)
         waiting = [each for number, mutant in enumerate(self.results, 1) if (each := self._open(mutant, number))]
-        under_way: list[_Open] = []
+        under_way: list[_OpenTrial] = []
         while waiting or under_way:
             room = max(0, self._most_at_once(evaluator) - len(under_way))
             under_way, waiting = under_way + waiting[:room], waiting[room:]
@@ -118,8 +118,8 @@ class Mutation:
         each = _USUAL_RUNS_PER_MUTANT * fmean(live_cost(run) for runs in self._runs.values() for run in runs)
         return max(1, int(min(evaluator.concurrency, evaluator.budget.left / each if each else math.inf)))
 
-    async def _round(self, evaluator: Evaluator, under_way: list[_Open], folder: Path) -> list[_Open]:
-        """Returns those that go on."""
+    async def _round(self, evaluator: Evaluator, under_way: list[_OpenTrial], folder: Path) -> list[_OpenTrial]:
+        """Runs the next round, and returns the mutants that are still undecided."""
         wanted = {each: runs for each in under_way if (runs := self._next_runs(each))}
         # Mutants that want the same run of the plugin as it is share it.
         asking = {self._wanted_request(each, run): each for each, runs in wanted.items() for run in runs}
@@ -142,7 +142,7 @@ class Mutation:
         raise_if_unscored(evaluator, (job.run for job in jobs))
         return going_on
 
-    def _open(self, mutant: Mutant, number: int) -> _Open | None:
+    def _open(self, mutant: Mutant, number: int) -> _OpenTrial | None:
         """None for a mutant that needs no run."""
         result, name = self.results[mutant], f"mutant-{number}"
         scores = {case: self._scores(case, mutant) for case in self._runs if self._can_catch(case, mutant)}
@@ -150,7 +150,7 @@ class Mutation:
         if able := [case for case, each in reached.items() if any(each)]:
             words = _words(f"{mutant.removed} {mutant.part.name}")
             able.sort(key=lambda case: self._likelihood(case, words, reached[case]), reverse=True)
-            return _Open(
+            return _OpenTrial(
                 mutant, result, name, Trial({case: Scores(reached[case], is_exact=bool(case.steps)) for case in able})
             )
         if reached:
@@ -159,7 +159,7 @@ class Mutation:
             self._decide(result, "uncovered", "No case's run comes to it.")
         return None
 
-    def _next_runs(self, each: _Open) -> list[Wanted[Case]]:
+    def _next_runs(self, each: _OpenTrial) -> list[Wanted[Case]]:
         """If there are none, the mutant has its result."""
         trial = each.trial
         for tested, scores in trial.scores.items():
@@ -209,7 +209,7 @@ class Mutation:
     def _original(self, case: Case) -> Variant:
         return self._originals.setdefault((case.plugins, case.model), Variant.as_it_is(case))
 
-    def _wanted_request(self, each: _Open, wanted: Wanted[Case]) -> RunRequest:
+    def _wanted_request(self, each: _OpenTrial, wanted: Wanted[Case]) -> RunRequest:
         variant = self._original(wanted.test)
         if wanted.of_mutant and variant not in each.variants:
             each.variants[variant] = variant.with_files(each.name, each.mutant.files)

@@ -50,7 +50,7 @@ class RoutingFile:
         return {str(entry.get("prompt")).strip() for entry in self.entries if isinstance(entry, dict)}
 
     def expected_skills(self) -> set[str]:
-        """As they are written."""
+        """The names under `skill` in all queries, as they are written."""
         values = (entry.get("skill") for entry in self.entries if isinstance(entry, dict))
         return {str(name) for value in values for name in as_list(value) if name}
 

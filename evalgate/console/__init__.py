@@ -35,7 +35,7 @@ def evaluate(
     commit: str | None = None,
     seconds_used: float = 0,
 ) -> ResultDocument | None:
-    """None after --dry-run. Raises UserError for a set-up that cannot start."""
+    """Runs a suite and prints its result. None after --dry-run. Raises UserError for a set-up that cannot start."""
     # Most objects here last to the end. Looking for cycles less often saves a third of the time of imports.
     gc.set_threshold(50_000)
     progress = Progress(quiet=settings.json is not None, verbose=settings.verbose)

@@ -151,7 +151,7 @@ class OtherVersion:
 
 
 def find_other_version(suite: Suite, settings: Settings) -> tuple[OtherVersion | None, list[Problem]]:
-    """With warnings. Only a fault of --against itself is an error, since nobody chose the ref of --against-missing."""
+    """The version, and warnings. A fault of --against-missing is only a warning, since nobody chose its ref."""
     if not (settings.against or settings.against_missing):
         unused = Problem("warning", "--judge-ties has no other version to compare with.", fix="Add --against REF.")
         return None, [unused] if settings.judge_ties else []

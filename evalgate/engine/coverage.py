@@ -24,7 +24,7 @@ def other_plugins(suite: Suite, other: OtherVersion | None) -> Sequence[Plugin]:
 
 
 def describe_coverage(suite: Suite, files: SuiteFiles, other: OtherVersion | None) -> Coverage | None:
-    """Before it is concluded."""
+    """The parts and the gate. verdict/coverage.py counts their cases later."""
     parts = [describe_part(part, suite.root) for part in parts_of(suite, files)]
     if not parts:
         return None

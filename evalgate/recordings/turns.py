@@ -53,7 +53,7 @@ class Conversation:
 
     def __init__(self, body: Json) -> None:
         self.body = body
-        # A digest of everything up to and including each piece, blind to volatile_values and cache markers.
+        # A digest of everything up to and including each piece, blind to volatile values and cache markers.
         self.prefixes: list[str] = []
         # Those of the prefixes that the provider is asked to cache.
         self.cached_prefixes: list[str] = []
@@ -91,7 +91,7 @@ class Conversation:
         return Conversation(self.body | {"messages": [*messages, *own[count:]]})
 
     def restore(self, recorded: VolatileValues) -> tuple[Json, VolatileValues]:
-        """The body with its first pieces as they were recorded, and the volatile_values that it then holds."""
+        """The body with its first pieces as they were recorded, and the volatile values that it then holds."""
         pieces, held = [], []
         for index, piece in enumerate(_pieces(self.body)):
             text = orjson.dumps(piece)
