@@ -55,7 +55,7 @@ class Options(TypedDict, total=False):
     concurrency: int | None
     outage_seconds: float | None
     deadline_minutes: float | None
-    cache: Literal["use", "refresh", "only", "off"] | None
+    cache: Literal["use", "extend", "refresh", "only", "off"] | None
     cache_dir: PathLike | None
     cache_days: float | None
     cache_mb: int | None

@@ -156,7 +156,7 @@ class Evaluator:
             store=store,
             secrets=secrets,
             credentials=credentials,
-            sandbox=ProcessSandbox(self._scratch, self._claude, environ, private),
+            sandbox=ProcessSandbox(self._claude, environ, private),
             files=SuiteFiles(self._suite, self._scratch, credentials),
             samples=Samples(store, self._suite.root),
             machine=Machine(own_capacity(), self.budget),

@@ -66,5 +66,7 @@ def _grants(suite: SuiteInfo) -> Iterator[str]:
     for grant in suite.grants:
         if grant.startswith("host:"):
             yield from _flag("--allow-hosts", grant.removeprefix("host:"))
+        elif grant.startswith("deny:"):
+            yield from _flag("--disallow-tools", grant.removeprefix("deny:"))
         else:
             yield from _GRANT_FLAGS.get(grant) or _flag("--allow-tools", grant)

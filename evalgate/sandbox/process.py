@@ -38,7 +38,7 @@ class ProcessSandbox(Sandbox):
     contained = False
     identity = f"process {sys.platform}"
 
-    def __init__(self, scratch: Path, claude: Path, environ: Mapping[str, str], private: Sequence[Path] = ()) -> None:
+    def __init__(self, claude: Path, environ: Mapping[str, str], private: Sequence[Path] = ()) -> None:
         """The shell cannot read `private` folders, except for the programs on PATH."""
         self._claude = claude
         self._private = private

@@ -96,7 +96,7 @@ def check_created_files(declared: DeclaredGrader, scaffold_script: Path, problem
     else:
         key, matches = "path", grader.path.removeprefix("./").__eq__
     why = "it sees only the files that the run created, and none that was edited or deleted"
-    fix = "To check a scaffolded file, use `target: {source: file, path: ...}` or a `command` grader."
+    fix = "To check a scaffolded file, use a `file_changed` grader, or `target: {source: file, path: ...}`."
     with scaffold_script.open(errors="replace") as script:
         mentioned = dict.fromkeys(_FILE_NAME.findall(script.read(_SCRIPT_CHARACTERS)))
     if name := matches and next(filter(matches, mentioned), None):

@@ -149,9 +149,11 @@ def include_routing(document: ResultDocument) -> None:
     if not document.cases:
         comparison.status, comparison.reason = change.status, None
         comparison.answer = "undecided" if against and against.borrowed else "same"
-    if change.status == "regressed":
+    # Other shards may have gained what this one lost.
+    status = "within_noise" if is_shard(document) else change.status
+    if status == "regressed":
         comparison.answer = "worse"
-    elif change.status == "improved" and comparison.answer != "worse":
+    elif status == "improved" and comparison.answer != "worse":
         comparison.answer = "better"
     elif comparison.answer == "same" and (change.lost or change.gained):
         comparison.answer = "undecided"

@@ -53,13 +53,11 @@ def conclude_routing(document: ResultDocument) -> list[GateFailure]:
     _attach_against(routing)
     if routing.change:
         _compare(routing, routing.change, partial=document.partial)
-    if routing.change and routing.change.status == "regressed" and not is_shard(document):
-        if document.base and document.base.answer:
-            document.base.answer = "worse"
-        if document.suite.fail_on_regression:
-            lost, gained = count(routing.change.lost, "routing query"), routing.change.gained
-            message = f"{lost} passed in the base and are missed now, against {gained:,} that were gained."
-            failures.append(GateFailure(gate="regression", message=message))
+    is_gated = document.suite.fail_on_regression and not is_shard(document)
+    if is_gated and routing.change and routing.change.status == "regressed":
+        lost, gained = count(routing.change.lost, "routing query"), routing.change.gained
+        message = f"{lost} passed in the base and are missed now, against {gained:,} that were gained."
+        failures.append(GateFailure(gate="regression", message=message))
     return failures
 
 

@@ -38,13 +38,14 @@ def test_the_command_restores_the_settings_of_the_run():
         "ablation": "none",
         "free_only": True,
         "min_delta": -0.1,
-        "grants": ["Bash(npm test *)", "Write", "host:example.test", "real-servers", "mocks-off"],
+        "grants": ["Bash(npm test *)", "Write", "host:example.test", "deny:WebFetch", "real-servers", "mocks-off"],
     }
     settings = settings_of(shlex.split(command_for(case("a"), **suite)))
     assert (settings.target, settings.eval_dir, settings.case) == ("./my plugins/notes", "quality", ("a",))
     assert (settings.model, settings.judge_model, settings.ablation) == ("opus[1m]", "sonnet", "none")
     assert (settings.threshold, settings.min_delta, settings.free_only) == (0.8, -0.1, True)
     assert (settings.allow_tools, settings.allow_hosts) == (("Bash(npm test *)", "Write"), ("example.test",))
+    assert settings.disallow_tools == ("WebFetch",)
     assert (settings.allow_real_servers, settings.mocks, settings.trust_plugin) == (True, "off", False)
 
 

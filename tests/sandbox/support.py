@@ -21,7 +21,7 @@ from evalgate.sandbox.scratch import scratch_folder
 async def new_sandbox(kind="docker", claude=None):
     async with scratch_folder(f"test-{secrets.token_hex(4)}") as scratch:
         if kind == "process":
-            sandbox = ProcessSandbox(scratch, find_claude(None), os.environ)
+            sandbox = ProcessSandbox(find_claude(None), os.environ)
         else:
             engine = connect(os.environ)
             image = Image(engine, None, None, os.environ, print)
