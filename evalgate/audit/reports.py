@@ -177,7 +177,7 @@ def _mutants(document: AuditDocument) -> Iterator[Topic]:
         summary = (
             f"About {count(tokens, 'token')} in all. For each, either a case is missing or the text is not needed."
         )
-        yield Topic("No case misses these", summary, missed)
+        yield Topic("No case noticed these changes", summary, missed)
     if undecided := findings("undecided"):
         yield Topic("Undecided", "These are not survivors.", undecided)
 

@@ -24,9 +24,12 @@ def write_blank(name: str, settings: Settings) -> None:
         raise UserError(f"{quoted(name)} has a meaning of its own in a suite. Choose another name.")
     options = {"max_turns": 10, "allowed_tools": list(READ_ONLY_TOOLS)}
     case = NewCase(name, _PROMPT, (LlmGrader(name="criteria", criteria=_RUBRIC),), options)
+    project = find_project(settings)
     try:
-        folder = terminal.display_path(write_case(case, find_project(settings).eval_dir))
+        folder = terminal.display_path(write_case(case, project.eval_dir))
     except FileExistsError as error:
         raise UserError(str(error)) from error
     terminal.say(f"Wrote {folder}/prompt.md and {folder}/graders/criteria.md.")
+    if not project.plugins:
+        terminal.say("There is no plugin here for it to test. Name one under `plugins`, or run this in its folder.")
     terminal.say(f"Replace the TODO line in each, then: {terminal.run_command(settings)}")

@@ -1,5 +1,6 @@
 """Chooses among saved results, their cases and their runs, for `show`, `shell` and `run --failed`."""
 
+import json
 import os
 import shlex
 from collections.abc import Iterator, Sequence
@@ -76,20 +77,26 @@ def failed_cases(source: str | None, settings: Settings) -> tuple[str, ...] | No
 
     suite = load_suite(replace(settings, case=(), tag=(), shard=None))
     broken = {problem.case for problem in suite.problems if problem.severity == "error" and problem.case}
-    names = [*(case.name for case in suite.cases), *sorted(broken), *[routing.NAME] * bool(suite.queries)]
-    passed, results = dict.fromkeys(broken, False), latest_results(source, settings)
-    latest = next(results)
+    # By where they are, since two plugins of a marketplace may each have a case of one name.
+    names = {suite.root / case.dir: case.name for case in suite.cases}
+    names |= {suite.root / query.case.dir: routing.NAME for query in suite.queries}
+    passed: dict[Path, bool] = {}
+    latest = next(results := latest_results(source, settings))
     for saved in chain([latest], results):
-        found: dict[str, bool] = {}
+        root, found = Path(saved.document.suite.root), dict[Path, bool]()
+        # A downloaded result names a folder on another machine.
+        root = root if root.is_relative_to(suite.root) or suite.root.is_relative_to(root) else suite.root
         for subject in subjects_of(saved.document):
-            name = routing.NAME if subject.is_query else subject.name
-            found[name] = found.get(name, True) and not subject.needs_attention
+            place = root / subject.test.dir
+            found[place] = found.get(place, True) and not subject.needs_attention
         passed = found | passed
-        if passed.keys() >= set(names):
+        if passed.keys() >= names.keys():
             break
     # A result that was named may be of one shard. Otherwise, a case that has never run has not passed either.
-    failed = [name for name in dict.fromkeys(names) if not passed.get(name, source is not None)]
-    if not failed and latest.document.verdict.status != "passed":
+    unpassed = (name for place, name in names.items() if not passed.get(place, source is not None))
+    failed = list(dict.fromkeys([*unpassed, *sorted(broken)]))
+    is_own = Path(latest.document.suite.root) not in suite.root.parents
+    if not failed and is_own and latest.document.verdict.status != "passed":
         return None
     return tuple(name for name in failed if not settings.case or any(matches(glob, name) for glob in settings.case))
 
@@ -103,7 +110,14 @@ def _documents(source: str | None, settings: Settings) -> list[Path]:
     if source and not Path(source).exists():
         raise UserError(f"There is no {quoted(source)}. Give a results folder, a results.json or an artifact's zip.")
     target = resolve_target(replace(settings, target=source or settings.target))
-    if found := documents_below([target.results_dir, *(folder.path / "results" for folder in target.eval_dirs)]):
+    folders = [target.results_dir, *(folder.path / "results" for folder in target.eval_dirs)]
+    # A run at a marketplace's root has this plugin's cases too.
+    above = [
+        top / layout.DEFAULT_EVAL_DIR / "results" for top in target.root.parents if (top / layout.MARKETPLACE).is_file()
+    ]
+    mark = json.dumps(str(target.root), ensure_ascii=False).encode(errors="replace")
+    newest = documents_below([*folders, *above])[: 2 * _MOST_EARLIER]
+    if found := [path for path in newest if path.parents[1] in folders or mark in path.read_bytes()]:
         return found
     raise UserError(
         f"There is no result in {target.results_dir}. Make one with `evalgate run`, or name a results folder, a "

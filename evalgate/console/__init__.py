@@ -67,7 +67,7 @@ def evaluate(
             with progress.paused():
                 print(estimate or "Nothing would run.")
             if load_errors(document):
-                raise UserError("The suite has errors. Fix those above before running it.")
+                raise UserError("Fix the errors above before running the suite.")
             return None
         asyncio.run(_run(evaluation, settings, progress, seconds_used))
     # Spares the interpreter half a second of collecting as it exits.

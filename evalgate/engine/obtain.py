@@ -23,7 +23,7 @@ from evalgate.recordings.checkpoints import BilledTurn, Checkpoint, Recording, l
 from evalgate.recordings.runs import FinishedRun, is_of_another_day, load_run, save_run, today
 from evalgate.recordings.store import Entry
 from evalgate.recordings.turns import NeedsLiveTurn, TurnCache
-from evalgate.results.document import NOT_RUN_BEFORE, Run
+from evalgate.results.document import FURTHER_RUN, NOT_RUN_BEFORE, Run
 from evalgate.sandbox.process import names_a_path_outside
 
 
@@ -82,7 +82,7 @@ class Obtainer:
             return changed
         if last_run and not last_run.value["reusable"]:
             return "it can see outside the sandbox, and a request differed"
-        return NOT_RUN_BEFORE
+        return NOT_RUN_BEFORE if self._job.repeat < self._job.case.runs else FURTHER_RUN
 
     async def _certain_match(self) -> Match | None:
         matches = self._services.reuse.matches(self._job)

@@ -145,6 +145,7 @@ class Estimator:
             )
         is_same = last and last.recorded_at >= job.not_before and _ran_on(earlier[0], model)
         cause = changed_input(job, last.value["inputs"]) if last else None
+        cause = FRESH_SAMPLE if last and last.recorded_at < job.not_before else cause
         return Estimate(reused=False, recorded=bool(is_same), measured=measured, cost=agent + judge, cause=cause)
 
     def _in_base(self, job: Job) -> list[Measurement]:

@@ -9,6 +9,7 @@ from evalgate.reports import comparison, figures, models
 from evalgate.reports.cases import CHANGES, PARTIAL_REASONS, what_failed, worst_first
 from evalgate.reports.routing import routing_reports
 from evalgate.results.document import (
+    FURTHER_RUN,
     NOT_RUN_BEFORE,
     CaseResult,
     GateFailure,
@@ -154,9 +155,9 @@ def _spent(document: ResultDocument) -> Figure:
 
 
 def _interval(overall: SuiteAggregates) -> str:
-    """It allows for the widest spread that scores can have, so it is left out where the runs show more than it does."""
+    """It is left out where it would seem to contradict the test that calls a Δ clear."""
     interval = overall.delta_interval
-    if not interval or (overall.delta_clear and interval.low <= 0 <= interval.high):
+    if not interval or bool(overall.delta_clear) == (interval.low <= 0 <= interval.high):
         return ""
     return f"95% interval {figures.delta_range(interval)}"
 
@@ -236,7 +237,7 @@ def totals(document: ResultDocument) -> list[str]:
 def _causes(document: ResultDocument, runs: list[Run]) -> str:
     """Why runs were paid for, unless all have the same plain reason: no recordings, or none in use."""
     causes = Counter(re.sub(r" at turn \d+$", "", run.paid_because) for run in runs if run.paid_because)
-    if set(causes) <= {NOT_RUN_BEFORE} or document.suite.cache in ("off", "refresh"):
+    if set(causes) <= {NOT_RUN_BEFORE, FURTHER_RUN} or document.suite.cache in ("off", "refresh"):
         return ""
     parts = [f"{one_line(cause, 100)} ({count(times, 'run')})" for cause, times in causes.most_common(_MOST_CAUSES)]
     others = [count(len(causes) - _MOST_CAUSES, "other cause")] if len(causes) > _MOST_CAUSES else []

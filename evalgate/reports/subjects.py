@@ -1,8 +1,10 @@
 """A result's cases and routing queries, on every model, as one list with the worst first."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 
 from evalgate.errors import UserError
 from evalgate.reports import cases, figures
@@ -63,9 +65,15 @@ class Subject:
         sides["base"] = test.against_runs or []
         return {f"{side}-{number}": run for side, runs in sides.items() for number, run in enumerate(runs, 1)}
 
-    def reproduce_command(self) -> str | None:
+    def reproduce_command(
+        self,
+    ) -> str | None:
+        """For the current folder, if the suite is on this machine."""
         case = self.test if isinstance(self.test, CaseResult) else CaseResult(name="routing", dir="", model=self.model)
-        return reproduce_command(self.result, case)
+        result, suite = self.result, self.result.suite
+        if Path(suite.root).is_absolute() and Path(suite.root).is_dir():
+            result = result.model_copy(update={"suite": suite.model_copy(update={"path": os.path.relpath(suite.root)})})
+        return reproduce_command(result, case)
 
     def label_of(self, wanted: str | None) -> str:
         """`wanted` is a label, a number with the plugin, or a side, which stands for its worst run."""

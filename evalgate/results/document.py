@@ -23,8 +23,8 @@ Gate = Literal[
 ]
 PartKind = Literal["skill", "command", "agent", "instructions", "reference", "hook", "mcp_tool", "mcp_server"]
 Answer = Literal["better", "worse", "same", "undecided"]
-# The usual `Run.paid_because`, which reports do not sum up.
-NOT_RUN_BEFORE = "it has no earlier run"
+# The usual values of `Run.paid_because`, which reports do not sum up.
+NOT_RUN_BEFORE, FURTHER_RUN = "it has no earlier run", "a further run was needed"
 # A sum of weights may overshoot by a rounding error.
 Score = Annotated[float, Field(ge=0, le=1 + 1e-9)]
 
@@ -309,6 +309,14 @@ class CaseHistory(Part):
     scores_without: list[Score] = []
 
 
+class Drift(Part):
+    """A night's finding that a case now scores otherwise, with no change to it or its plugin."""
+
+    # The means of its recent runs, and of the fresh ones.
+    before: Score
+    after: Score
+
+
 class Preference(Part):
     """Which of two runs with equal scores the judge prefers. "win" means this result's, in both orders."""
 
@@ -414,6 +422,7 @@ class CaseResult(Part):
     against_runs: list[Run] | None = None
     preferences: list[Preference] | None = None
     history: CaseHistory | None = None
+    drift: Drift | None = None
     base: CaseBase | None = None
     verdict: CaseVerdict = Field(default_factory=CaseVerdict)
 

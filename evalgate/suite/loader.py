@@ -94,6 +94,8 @@ def _why_no_cases(target: Target) -> tuple[str, str]:
         if (file := eval_dir.path / "evals.json").is_file():
             shown = file.relative_to(target.root)
             return f"No cases were found: {shown} is in skill-creator's format.", f"Run `evalgate init --from {file}`."
+    if plugins := [each.owner.relative_to(target.root) for each in target.eval_dirs if each.owner != target.root]:
+        return "No cases were found in any of the plugins.", f"Start a suite with `evalgate init {plugins[0]}`."
     if expected.is_dir():
         message = f"No cases were found: no folder in {expected} holds a prompt.md or a case.yaml."
         return message, "Start a suite with `evalgate init`."
@@ -111,6 +113,9 @@ def _warn_of_duplicate_names(definitions: Sequence[CaseDefinition]) -> None:
             where = other.folder.shown.relative_to(eval_dir.owner)
             message = f"The case in {where} is also called {quoted(definition.name)}, so --case picks both."
             definition.problems.warning(definition.at("name"), message, "Give one of them another `name`.")
+        elif (other := first.setdefault((None, definition.name), definition)) is not definition:
+            message = f"{other.folder.eval_dir.owner.name} also has a case called {quoted(definition.name)}."
+            definition.problems.note(definition.at("name"), message, "To tell them apart in reports, rename one.")
 
 
 def _note_missing_must_not_trigger_case(cases: Sequence[Case], problems: Problems) -> None:

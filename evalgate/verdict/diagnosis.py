@@ -40,6 +40,9 @@ def diagnose(case: CaseResult) -> list[Finding]:
     # A broken hook or server explains a score better than anything that could be inferred from it.
     if not any(run.plugin_faults for run in runs):
         lines = [*rival_findings(case), *_firing(case), *lines, *_instability(case), *_delta(case), *_cost(case)]
+    if drift := case.drift:
+        seen = f"Drift: fresh runs score {drift.after:.2f}, where recent ones scored {drift.before:.2f}."
+        lines.insert(0, ("drift", f"{seen} The older runs are retired. Look for a change in the model or provider."))
     if has_unchecked_min_delta(case):
         step = "Run it with ablation with-without, or set its min_delta to null."
         lines.append(("no_baseline", f"The minimum Δ was not checked, as the case has one arm. {step}"))

@@ -3,7 +3,7 @@
 from statistics import fmean
 from typing import NamedTuple
 
-from evalgate.results.document import Arm, CaseResult, ResultDocument, Run
+from evalgate.results.document import Arm, CaseResult, Drift, ResultDocument, Run
 from evalgate.results.scores import case_runs, is_scripted, reaches, runs_with_plugin, scores_of, was_scored
 from evalgate.verdict.noise import Scores
 from evalgate.verdict.permutation import is_clear
@@ -62,6 +62,7 @@ class Night:
                 wanted += [FreshRun(case.dir, "with", repeat) for repeat in range(len(runs), self._most_runs(runs))]
             elif case.dir in self.surprised and is_clear([(fresh, recent)], fmean(fresh) - fmean(recent)):
                 self.drifted.add(case.dir)
+                case.drift = Drift(before=fmean(recent), after=fmean(fresh))
                 arms: dict[Arm, list[Run]] = {"with": case.arms.with_, "without": case.arms.without or []}
                 wanted += [
                     FreshRun(case.dir, arm, repeat)

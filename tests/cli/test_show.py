@@ -11,7 +11,7 @@ import pytest
 from evalgate.cli.main import main
 from evalgate.cli.results import failed_cases
 from evalgate.config import Settings
-from evalgate.results.document import QueryResult, Routing
+from evalgate.results.document import PluginInfo, QueryResult, Routing
 from evalgate.results.storage import write_document
 from evalgate.scripted import Reply, ToolUse
 from tests.cli.pseudo_terminal import Terminal
@@ -121,6 +121,25 @@ def test_failed_takes_each_case_as_it_last_ran_and_skips_those_that_are_gone(sav
     assert failed_cases(None, Settings()) == ()
     write_files(tmp_path, case("new"))
     assert failed_cases(None, Settings()) == ("new",)
+
+
+def test_a_marketplaces_results_count_by_where_each_case_is_from_either_folder(tmp_path):
+    top, listed = tmp_path / "top", [{"name": name, "source": f"./{name}"} for name in "ab"]
+    write_files(top, {".claude-plugin/marketplace.json": {"name": "m", "owner": {"name": "o"}, "plugins": listed}})
+    for name in "ab":
+        write_files(top / name, {".claude-plugin/plugin.json": {"name": name}} | case("same"))
+
+    def keep(root, scores):
+        cases = [documents.case("same", [score]).model_copy(update={"dir": folder}) for folder, score in scores.items()]
+        document = documents.document(*cases)
+        document.suite.root = str(root)
+        document.suite.plugins = [PluginInfo(name=name, path=str(top / name)) for name in "ab"]
+        write_files(root, {"evals/results/1/aggregate-result.json": document.model_dump_json()})
+
+    keep(top, {"a/evals/same": False, "b/evals/same": False})
+    keep(top / "b", {"evals/same": True})
+    found = [failed_cases(None, Settings(target=str(folder))) for folder in (top, top / "a", top / "b")]
+    assert found == [("same",), ("same",), ()]
 
 
 def test_from_a_failed_run_to_its_diffs_its_hooks_and_its_sandbox(evalgate, api, docker_engine, show, tmp_path):

@@ -23,6 +23,8 @@ def test_nights_add_samples_and_a_drift_retires_the_older_ones(evalgate, api):
     assert night().cases["one"]["history"]["scores"] == [1, 1]
 
     answers[0] = "drifted"
-    assert (night().code, len(api.requests)) == (1, 8)
+    drifted = night()
+    assert (drifted.code, len(api.requests)) == (1, 8)
+    assert "Drift: fresh runs score 0.00, where recent ones scored 1.00." in " ".join(drifted.stdout.split())
     push = evalgate.run("--cache", "only", "--threshold", "0.8")
     assert (push.code, [(run["source"], run["score"]) for run in push.runs]) == (1, [("reused", 0)] * 2)

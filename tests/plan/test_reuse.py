@@ -7,7 +7,7 @@ from evalgate.plan.reuse import STILL_NEW_SECONDS, Match, choose
 from evalgate.plan.variants import Variant
 from evalgate.recordings.checkpoints import Checkpoint, Read, Recording
 from tests.plan.support import planner_for
-from tests.support import case, write_files
+from tests.support import case, skill, write_files
 
 BODY = Read(0, "skills/tidy/SKILL.md", "content", "today's")
 
@@ -68,3 +68,14 @@ def test_the_rows_of_a_renamed_table_keep_theirs(plugin):
     before = scopes(plugin)
     (plugin / "evals/one").rename(plugin / "evals/two")
     assert (len(before), list(scopes(plugin).values())) == (2, list(before.values()))
+
+
+def test_a_marketplaces_root_and_a_plugins_folder_find_the_same_recordings(tmp_path):
+    listed = [{"name": name, "source": f"./{name}"} for name in "ab"]
+    write_files(
+        tmp_path / "top", {".claude-plugin/marketplace.json": {"name": "m", "owner": {"name": "o"}, "plugins": listed}}
+    )
+    for name in "ab":
+        write_files(tmp_path / "top" / name, {".claude-plugin/plugin.json": {"name": name}} | skill("s", "S.") | case())
+    from_the_root = scopes(tmp_path / "top")
+    assert from_the_root["a/evals/one"] != from_the_root["b/evals/one"] == scopes(tmp_path / "top/b")["evals/one"]
