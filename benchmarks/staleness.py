@@ -163,7 +163,7 @@ class Trial:
 
 def _lines(trace: Path) -> set[str]:
     answer = json.loads(trace.read_text().splitlines()[-1])["result"]
-    files = {f"{path.name}: {path.read_text()}" for path in trace.with_suffix("").glob("*")}
+    files = {f"{path.name}: {path.read_text()}" for path in trace.with_suffix("").glob("*") if path.is_file()}
     return files | {f"{times} × {line}" for line, times in Counter(answer.splitlines()).items()}
 
 

@@ -34,6 +34,8 @@ def process_state():
 def test_a_run_is_silent_logs_and_leaves_the_process_as_it_was(evalgate, api, options, capfd, caplog):
     evalgate.write(case())
     api.script = lambda request: Reply("ok" if has_plugin(request) else "no")
+    # An earlier test's command may have frozen objects, and their count falls as they are freed.
+    gc.unfreeze()
     before = process_state()
     with caplog.at_level(logging.INFO, logger="evalgate"):
         result = package.run(evalgate.plugin, ablation="with-without", min_delta=0.5, **options)

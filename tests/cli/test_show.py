@@ -172,7 +172,7 @@ def test_from_a_failed_run_to_its_diffs_its_hooks_and_its_sandbox(evalgate, api,
 
     with Terminal(["shell", "--from", artifact], evalgate.environment, evalgate.plugin, 90, 20) as terminal:
         terminal.wait_for("sandbox:")
-        terminal.type("stty size; ls $CLAUDE_PLUGIN_ROOT/hooks; ./go; sleep 600\r")
+        terminal.type("stty size; ls $CLAUDE_PLUGIN_ROOT/hooks; sh -c '. ./go; exec sleep 600'\r")
         terminal.wait_for("ran-2")
         terminal.type("\x03")
         terminal.wait_for("^C")

@@ -126,8 +126,9 @@ def test_a_large_folder_is_uploaded_once_and_again_only_if_the_engine_loses_it(d
             return owner, plugin_volumes(docker_engine, owner) | {volume}
 
     owner, used = asyncio.run(main())
-    assert len(used) == 2
-    assert (containers(docker_engine, owner), existing(docker_engine, used)) == ([], set())
+    assert (len(used), containers(docker_engine, owner)) == (2, [])
+    # The engine stops listing a container before it removes its volumes.
+    wait_until(lambda: not existing(docker_engine, used))
 
 
 @pytest.mark.parametrize("content", [b"\xcf\xfa\xed\xfe\x0c\0\0\1", b"#!/bin/sh\nexec /opt/homebrew/bin/claude"])
