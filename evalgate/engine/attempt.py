@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -84,10 +85,9 @@ class RunAttempt:
     async def run(self, commit_time: int, route: Route | None, *, alone: bool) -> FinishedRun:
         """Raises as ending.py describes, for a run that must not be graded, and LeftRoute."""
         job, services, turns = self._job, self._services, self._session.turns
-        writable = tuple(name for names in route.tripwires for name in names) if route else ()
         async with (
             services.machine.place(None if job.case.steps else self._session.account, alone=alone) as place,
-            services.sandbox.open(job.replay_scope, list(map(services.files.staged, job.plugins)), writable) as box,
+            self._open_sandbox(route) as box,
             self._egress.serving(box.proxy),
             StartingFiles() as start,
         ):
@@ -131,6 +131,15 @@ class RunAttempt:
         if turns.live_turns == len(turns.played):
             return FinishedRun(facts, trace, workspace, "live", oldest)
         return FinishedRun(facts, trace, workspace, "continued" if turns.live_turns else "replayed", oldest)
+
+    def _open_sandbox(self, route: Route | None) -> AbstractAsyncContextManager[Box]:
+        job, sandbox = self._job, self._services.sandbox
+        plugins = list(map(self._services.files.staged, job.plugins))
+        writable = tuple(name for names in route.tripwires for name in names) if route else ()
+        # A repository's files can make the git that Claude Code runs start programs.
+        if writable or job.runs_code or job.case.scaffold_script or job.workspace_files or job.plan.grants.real_servers:
+            return sandbox.open(job.replay_scope, plugins, writable)
+        return sandbox.open_for_claude_alone(job.replay_scope, plugins)
 
     async def _set_up(self, box: Box, place: Place, commit_time: int, route: Route | None) -> set[str]:
         """Returns the files that the workspace starts with."""

@@ -45,6 +45,10 @@ class Sandbox(ABC):
         then ends everything by itself.
         """
 
+    def open_for_claude_alone(self, name: str, plugins: Sequence[Path]) -> AbstractAsyncContextManager[Box]:
+        """Like `open`, for a run that executes no code of a plugin, a case or the agent. It may be an emptied one."""
+        return self.open(name, plugins)
+
     @abstractmethod
     async def close(self, *, hurry: bool) -> None:
         """Leaves nothing behind."""

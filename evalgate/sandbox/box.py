@@ -150,6 +150,14 @@ class Box:
         if finished.code:
             raise SandboxFailed(f"Files could not be put into the sandbox: {one_line(finished.output)}")
 
+    async def empty(self) -> None:
+        """Ends all processes and deletes all files but the plugins. Only for a container, whose /tmp is its own."""
+        root = self.layout.root
+        finished = await self.run(["find", str(root), "/tmp", "-mindepth", "1", "-delete"], cwd=root)
+        if finished.code:
+            raise SandboxFailed(f"The sandbox could not be emptied: {one_line(finished.output)}")
+        self._earlier_oom_kills += (await self.usage()).oom_kills
+
     async def usage(self) -> Usage:
         self._channel.send(USAGE)
         fields = json.loads(await self._answer(USAGE, _PATIENCE_SECONDS))

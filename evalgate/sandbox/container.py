@@ -1,9 +1,9 @@
-"""A container per run: no root, no capabilities, no network, a read-only image, and limits on all that it can fill."""
+"""A run's container: no root, no capabilities, no network, a read-only image, and limits on all that it can fill."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -22,6 +22,7 @@ from evalgate.sandbox.claude import LinuxClaude
 from evalgate.sandbox.engine import ENGINE_ERRORS, Engine, reason
 from evalgate.sandbox.image import Image
 from evalgate.sandbox.plugin_copy import PluginCopy, split_plugin
+from evalgate.sandbox.spares import Spares
 from evalgate.tasks import cancel_and_wait, in_thread, together
 from evalgate.text import one_line
 
@@ -41,7 +42,7 @@ _NO_PROXIES = {case(f"{scheme}_proxy"): "" for scheme in ("http", "https", "ftp"
 
 
 class ContainerSandbox(Sandbox):
-    """Runs each case in a container of its own. It mounts nothing of this machine, so the engine may be anywhere."""
+    """Gives each run a container to itself. It mounts nothing of this machine, so the engine may be anywhere."""
 
     name = "docker"
     contained = True
@@ -61,6 +62,7 @@ class ContainerSandbox(Sandbox):
         self._building: asyncio.Future[None] | None = None
         self._calls: set[asyncio.Future[Any]] = set()
         self._open_runs = 0
+        self._spares = Spares()
 
     async def prepare(self, *, shell: bool) -> None:
         try:
@@ -84,11 +86,14 @@ class ContainerSandbox(Sandbox):
 
     def capacity(self) -> Capacity:
         engine = self._engine
-        return engine_capacity(engine.processors, engine.memory, engine.shares_kernel, lambda: self._open_runs)
+        return engine_capacity(
+            engine.processors, engine.memory, engine.shares_kernel, lambda: self._open_runs - len(self._spares)
+        )
 
     async def close(self, *, hurry: bool) -> None:
         if not self._holders:
             return
+        await self._spares.close()
         await cancel_and_wait(*self._holders.values())
         self._holders.clear()
         await self._holding.aclose()
@@ -135,6 +140,9 @@ class ContainerSandbox(Sandbox):
                 yield box
         finally:
             self._open_runs -= 1
+
+    def open_for_claude_alone(self, name: str, plugins: Sequence[Path]) -> AbstractAsyncContextManager[Box]:
+        return self._spares.lend(tuple(plugins), partial(self.open, name, plugins))
 
     async def _copy(self, plugin: Path, writable: tuple[str, ...]) -> PluginCopy:
         if (plugin, writable) not in self._copies:

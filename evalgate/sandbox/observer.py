@@ -44,7 +44,7 @@ class PluginWatch:
         self._seen: Counter[tuple[int, str, str]] = Counter()
         self._tripwires: dict[str, tuple[int, str]] = {}
         self._events = -1
-        if sys.platform == "linux":
+        if plugins and sys.platform == "linux":
             import ctypes
 
             self._libc = ctypes.CDLL(None)
@@ -65,6 +65,10 @@ class PluginWatch:
                 del self._tripwires[path]
         seen, self._seen = self._seen, Counter()
         return [(*what, times) for what, times in seen.items()]
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.close(self._events)
 
     def _lay_tripwire(self, index: int, name: str) -> None:
         """A link that leads nowhere acts as a missing file, and its time of access shows that it was looked for."""
@@ -287,9 +291,12 @@ class Observer:
 
     def __init__(self) -> None:
         self._files: RunFiles | None = None
+        self._plugins = PluginWatch([])
 
     def watch(self, plugins: list[Json]) -> None:
-        self._plugins = PluginWatch(plugins)
+        """Call it as each run starts. An earlier run in this sandbox is forgotten."""
+        self._plugins.close()
+        self._plugins, self._files = PluginWatch(plugins), None
 
     def start_relay(self, source: str, **arguments: Any) -> Any:
         """The source is that of mocks/command_relay.py, which only a run with mocked commands needs."""
