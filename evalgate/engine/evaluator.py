@@ -16,11 +16,12 @@ import platformdirs
 from evalgate.config import EngineSettings
 from evalgate.digests import digest
 from evalgate.engine.activity import ActivityReporter, shown_name
-from evalgate.engine.describe import RunWriter, allowance_per_run, describe_problems
+from evalgate.engine.describe import describe_problems
 from evalgate.engine.events import BatchStarted, Listener, Notice, ProblemsFound, Retrying, RunFinished
 from evalgate.engine.job_runner import JobRunner
 from evalgate.engine.judge import JudgeClient, RunJudge
 from evalgate.engine.preflight import AskForTrust, Preflight, require_trust
+from evalgate.engine.run_writer import RunWriter, allowance_per_run
 from evalgate.engine.scaffold import Scaffolds
 from evalgate.engine.scheduler import Machine, work_through
 from evalgate.engine.services import Services

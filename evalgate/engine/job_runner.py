@@ -4,12 +4,12 @@ from contextlib import closing
 from functools import partial
 
 from evalgate.engine.command_grader import run_command
-from evalgate.engine.describe import RunWriter
 from evalgate.engine.ending import failed_run
 from evalgate.engine.grading import grade_run, run_passed, run_score
 from evalgate.engine.judge import JudgeClient, RunJudge
 from evalgate.engine.obtain import Obtainer
 from evalgate.engine.run_use import use_of
+from evalgate.engine.run_writer import RunWriter
 from evalgate.engine.scaffold import Scaffolds
 from evalgate.engine.services import Services
 from evalgate.gateway.budget import Account
