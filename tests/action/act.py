@@ -19,7 +19,7 @@ ACTION = "OWNER/evalgate@v1"
 KEY = "sk-ant-dummy-key-for-the-scripted-model"
 
 
-def example(name, **inputs):
+def example(name, /, **inputs):
     """An example workflow, with more inputs for each use of the action."""
     workflow = yaml.safe_load((ROOT / "examples/workflows" / name).read_text())
     # YAML 1.1 reads the key `on` as true.
@@ -112,6 +112,7 @@ class Repository:
         run_id = next(self._run_ids)
         scratch = self.folder / f"run-{run_id}"
         scratch.mkdir()
+        (scratch / "outputs.jsonl").touch()
         (scratch / "workflow.yml").write_text(yaml.safe_dump(_observed(workflow, scratch / "outputs.jsonl")))
         (scratch / "event.json").write_text(json.dumps(event | ({"inputs": inputs} if inputs else {})))
         variables = {
@@ -192,6 +193,6 @@ def _local_actions(folder):
     for action in github_actions.ACTIONS:
         (folder / action).mkdir(parents=True)
         (folder / action / "action.yml").write_text(yaml.safe_dump(github_actions.definition(action)))
-    used = (ROOT / "action.yml").read_text() + (ROOT / "examples/workflows/evalgate.yml").read_text()
+    used = "".join(file.read_text() for file in (ROOT / "action.yml", *ROOT.glob("examples/workflows/*.yml")))
     nested = set(re.findall(r"uses: (actions/[\w-]+)[\w/]*@(\w+)", used))
     return [f"--local-repository={ACTION}={own}", *(f"--local-repository={n}@{ref}={folder / n}" for n, ref in nested)]

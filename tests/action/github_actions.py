@@ -24,14 +24,20 @@ def restore(store, given):
     for ref, prefix in product((os.environ["GITHUB_REF"], "refs/heads/main"), prefixes):
         for entry, facts in reversed(entries(store / "caches")):
             if (facts["ref"], facts["path"]) == (ref, _place(given)) and facts["key"].startswith(prefix):
-                shutil.copytree(entry, given["path"], symlinks=True, dirs_exist_ok=True)
+                shutil.copytree(entry, Path(given["path"]).expanduser(), symlinks=True, dirs_exist_ok=True)
                 return {"cache-matched-key": facts["key"]}
     return {}
 
 
 def save(store, given):
     assert given["key"] not in [facts["key"] for _, facts in entries(store / "caches")]
-    _add(store / "caches", given["path"], key=given["key"], ref=os.environ["GITHUB_REF"], path=_place(given))
+    _add(
+        store / "caches",
+        Path(given["path"]).expanduser(),
+        key=given["key"],
+        ref=os.environ["GITHUB_REF"],
+        path=_place(given),
+    )
 
 
 def upload(store, given):
@@ -70,7 +76,7 @@ def _add(folder, source, **facts):
 
 def _place(given):
     # act gives each job a RUNNER_TEMP of its own, where GitHub's runners all have the same.
-    return os.path.relpath(given["path"], os.environ["RUNNER_TEMP"])
+    return given["path"].removeprefix(os.environ["RUNNER_TEMP"])
 
 
 # Each action's function, and the inputs of the real action that it takes.

@@ -3,7 +3,8 @@
 import shutil
 
 from evalgate.cli.demo import EXAMPLE
-from tests.action.act import example, with_uses
+from tests.action.act import example
+from tests.github import events
 from tests.support import write_files
 
 PULL_REQUESTS = {
@@ -34,19 +35,18 @@ graders:
 }
 
 
-def test_a_conversation_runs_with_a_key_and_scripted_cases_with_none(repository):
+def test_a_conversation_runs_with_a_key_and_a_forks_scripted_cases_with_none(repository):
     shutil.copytree(EXAMPLE, repository.tree, ignore=shutil.ignore_patterns("results"), dirs_exist_ok=True)
     write_files(repository.tree / "evals/pull-requests", PULL_REQUESTS)
     write_files(repository.tree, {"evals/evalgate.yaml": "rules: [{case: opens-a-pr, budget_turns: 5}]"})
-    talk = {"name": "talk", "case": "interview-first"}
-    keyless = {"name": "keyless", "case": "guard-*\nopens-a-pr", "anthropic-api-key": ""}
-    run = repository.pull_request(with_uses(example("evalgate.yml", runs=1), talk, keyless))
+    talk = repository.pull_request(example("evalgate.yml", runs=1, name="talk", case="interview-first"))
+    run = repository.pull_request(example("evalgate.yml", name="keyless", case="guard-*\nopens-a-pr"), events.FORK)
 
-    assert run.jobs == {"evalgate": "success"}
-    [interview] = run.result("evalgate-talk")["cases"]
+    assert talk.jobs == run.jobs == {"evalgate": "success"}
+    [interview] = talk.result("evalgate-talk")["cases"]
     assert interview["aggregates"]["delta"] == 1
     cases = run.result("evalgate-keyless")["cases"]
     runs = [run for case in cases for run in case["arms"]["with"]]
     assert [(run["source"], run["score"]) for run in runs] == [("scripted", 1)] * 3
     assert (cases[-1]["budget"], runs[-1]["use"]["turns"]) == ({"budget_turns": 5}, 2)
-    assert run.outputs[1]["cost-usd"] == "0"
+    assert run.outputs[0]["cost-usd"] == "0"
