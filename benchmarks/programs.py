@@ -84,7 +84,9 @@ def run_evalgate(
 def estimate(plugin: Path, api: ScriptedApi, recordings: Path, *flags: str, seconds_ago: int = 0) -> float:
     """The dollars that --dry-run predicts, in containers."""
     command = _command(plugin, "docker", recordings, [*flags, *MODELS, "--dry-run"], seconds_ago)
-    printed = subprocess.check_output(command, env=clean_environment() | provider(api), text=True)
+    printed = subprocess.check_output(
+        command, env=clean_environment() | provider(api), stderr=subprocess.STDOUT, text=True
+    )
     return float(re.findall(r"About \$(\d+\.\d+)", printed)[0])
 
 
