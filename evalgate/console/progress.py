@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _LONGEST_SILENCE_SECONDS = 10
 _TICK_SECONDS = 0.25
+_MOST_UNSCORED_ALIKE = 5
 
 
 class Progress:
@@ -37,6 +39,7 @@ class Progress:
         self._started = self._printed_at = clock()
         self._status = Status()
         self._retries = 0
+        self._unscored = Counter[str | None]()
         self._display: Display | None = None
         # Lines wait for the display's next tick, since a thousand reused runs would otherwise redraw it as often.
         self._waiting: list[str] = []
@@ -159,6 +162,13 @@ class Progress:
         if not self._lists_runs:
             return
         run = event.run
+        if run.status == "unscored":
+            # A cap or a signal ends all the runs that are left, and their lines would bury the others.
+            self._unscored[run.error] += 1
+            if self._unscored[run.error] == _MOST_UNSCORED_ALIKE + 1:
+                self.say("Further runs that are unscored for the same reason are not listed.")
+            if self._unscored[run.error] > _MOST_UNSCORED_ALIKE:
+                return
         if event.skipped:
             result = "skipped by --free-only"
         elif run.status == "graded":

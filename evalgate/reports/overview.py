@@ -208,7 +208,8 @@ def _selection(document: ResultDocument) -> Iterator[str]:
     chosen = ", ".join(choices)
     ran = len({case.dir for case in document.cases}) if models.by_model(document) else len(document.cases)
     if suite.cases_found is not None and suite.cases_found > ran:
-        yield f"{ran:,} of {count(suite.cases_found, 'case')} ran{f' ({chosen})' if chosen else ''}."
+        verb = "ran" if not document.partial else "was to run" if ran == 1 else "were to run"
+        yield f"{ran:,} of {count(suite.cases_found, 'case')} {verb}{f' ({chosen})' if chosen else ''}."
     elif chosen and suite.cases_found is None:
         yield f"Cases were chosen by {chosen}."
 

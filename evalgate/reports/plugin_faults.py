@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from evalgate.results.document import PluginFault, ResultDocument
 from evalgate.results.exit_code import fatal_faults
 from evalgate.results.scores import case_runs
-from evalgate.text import FAULT_WORDS, count, listed, one_line
+from evalgate.text import FAULT_WORDS, count, inert, listed, one_line, shorten
 
 _MOST_OUTPUTS = 3
 _MOST_LINES = 14
@@ -79,7 +79,7 @@ def summarize_faults(document: ResultDocument) -> list[FaultSummary]:
 
 def _lines(stderr: str) -> list[str]:
     """Node names its error at the start and Python at the end, so a long output keeps both."""
-    lines = [one_line(line, 300) for line in stderr.splitlines() if line.strip()]
+    lines = [inert(shorten(line.rstrip(), 300)) for line in stderr.splitlines() if line.strip()]
     if len(lines) <= _MOST_LINES:
         return lines
     kept = _MOST_LINES // 2

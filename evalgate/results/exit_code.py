@@ -16,7 +16,7 @@ _CAUSES: dict[PartialReason, str] = {
     "interrupted": "The suite was interrupted. Run it again to finish it.",
     "auth_failed": "The provider refused the credential. Check the key and its balance.",
     "cost_ceiling": "The cap was reached. Raise --max-cost-usd, or run fewer cases.",
-    "provider_error": "The provider kept failing. Run again, or raise --outage-seconds.",
+    "provider_error": "The provider kept failing, or its answers were of no use. See the errors of the unscored runs.",
     "sandbox_error": "A sandbox failed. See the errors of the unscored runs.",
     "not_recorded": "Some runs have no recording. Run with a credential and --cache use.",
     "missing_shard": "A shard is missing. Run it again, and merge all shards.",

@@ -84,3 +84,11 @@ def test_a_terminal_shows_the_running_tool_unless_withheld_until_ctrl_c(evalgate
     assert (b"private" in terminal.printed.partition(b"CASE")[0]) == (traces == "all")
     assert b"Stopped by SIGINT" in terminal.printed and b"Traceback" not in terminal.printed
     assert terminal.printed.rfind(b"\x1b[?25h") > terminal.printed.rfind(b"\x1b[?25l")
+
+
+def test_the_runs_that_a_cap_leaves_unscored_do_not_bury_the_others(capsys):
+    progress = Progress()
+    for error in ["The cap was reached."] * 100 + ["The judge refused."]:
+        progress(RunFinished("a", "with-1", documents.unscored(error=error), skipped=False, reaches_outside=False))
+    *capped, notice, other = capsys.readouterr().err.splitlines()
+    assert (len(capped), "not listed" in notice, "refused" in other) == (5, True, True)

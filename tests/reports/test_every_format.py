@@ -7,7 +7,7 @@ import pytest
 from evalgate.errors import UserError
 from evalgate.reports.registry import FORMATS, render
 from evalgate.results.document import Arms, CaseHistory, ProblemInfo, ResultDocument
-from tests.reports.documents import REASON, case, document, run, runs, unscored, varied
+from tests.reports.documents import REASON, case, document, fault, run, runs, unscored, varied
 from tests.reports.github_html import readable
 
 
@@ -175,3 +175,14 @@ def test_a_partial_result_shows_the_cap_and_puts_failures_above_what_never_ran(f
 def test_a_scripted_case_is_not_expected_to_fire_a_skill(read):
     assert "fired 0/1" in read(document(case("a", [run(1, skills_fired=[])], None)))
     assert "fired 0/1" not in read(document(case("a", [run(1, skills_fired=[], source="scripted")], None)))
+
+
+def test_a_partial_result_does_not_say_that_the_chosen_cases_ran(read):
+    suite = {"case_filters": ["a"], "cases_found": 5}
+    made = document(case("a", [unscored()], None), suite=suite, partial=True, partial_reason="cost_ceiling")
+    assert "1 of 5 cases was to run" in read(made)
+
+
+def test_a_hooks_traceback_keeps_its_indents():
+    crashed = run(1, plugin_faults=[fault("hook_crashed", stderr="    x = a[0]\n        ^^^^\nIndexError\n")])
+    assert "|     x = a[0]\n    |         ^^^^\n" in render(document(case("a", [crashed], None)), "table")
