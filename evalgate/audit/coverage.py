@@ -6,7 +6,6 @@ from functools import cached_property
 
 from evalgate.audit.document import AuditedPart
 from evalgate.audit.past_runs import PastRuns
-from evalgate.formats.skill_choices import slash_command_of
 from evalgate.graders.registry import ToolOrderGrader, ToolUsedGrader
 from evalgate.plan.parts import PluginPart, describe_part, is_called_as
 from evalgate.suite.known_baseline import components_named
@@ -79,8 +78,8 @@ class Usage:
 
 
 def _asks_for(case: Case) -> Iterator[Component | str]:
-    """What its prompt invokes, and what its graders need a call of."""
-    if (word := slash_command_of(case.prompt)) is not None:
+    """What its user invokes, and what its graders need a call of."""
+    for word in case.slash_commands:
         yield from (part for plugin in case.plugins for part in plugin.components if word in plugin.spellings_of(part))
     for tool, pattern in _required_calls(case):
         named = components_named(tool, pattern, case.plugins)

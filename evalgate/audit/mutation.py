@@ -17,7 +17,6 @@ from evalgate.drivers.until_chosen import UntilChosen
 from evalgate.engine.evaluator import Evaluator
 from evalgate.engine.rounds import raise_if_unscored
 from evalgate.errors import UserError
-from evalgate.formats.skill_choices import slash_command_of
 from evalgate.plan.jobs import Job, RunRequest
 from evalgate.plan.variants import Variant
 from evalgate.reports.figures import money
@@ -136,7 +135,7 @@ class Mutation:
                 each.result.runs += 1
                 each.trial.scores[job.case].mutant[job.repeat] = job.run.score or 0
         for each in {owners[key] for key in owners.keys() - {(job.case, job.variant) for job in jobs}}:
-            self._decide(each.result, "undecided", "Claude Code does not load the plugin with this change.")
+            self._decide(each.result, "undecided", "With this change, Claude Code no longer loads it.")
             del wanted[each]
         going_on = [each for each in wanted if self._next_runs(each)]
         raise_if_unscored(evaluator, (job.run for job in jobs))
@@ -188,7 +187,7 @@ class Mutation:
         if mutant.kind == "description":
             component = mutant.part.component
             spellings = mutant.part.plugin.spellings_of(component) if component else []
-            return not (case.steps or slash_command_of(case.prompt) in spellings)
+            return not case.steps and case.slash_commands.isdisjoint(spellings)
         return mutant.part.kind in ("hook", "instructions") or case not in self._queries
 
     def _scores(self, case: Case, mutant: Mutant) -> list[float | None]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalgate.formats.dialogue import unanswered_questions, user_turns
+from evalgate.formats.dialogue import unanswered_questions, user_messages, user_turns
 from evalgate.formats.messages import Usage
 from evalgate.formats.skill_choices import skills_chosen, slash_command_of
 from evalgate.formats.trace import Trace
@@ -121,12 +121,12 @@ def _created_files(workspace: Workspace, allowance: int) -> list[CreatedFile]:
 
 
 def _skills_fired(trace: Trace, prompt: str, plugins: Sequence[Plugin]) -> list[str]:
-    """By a tool call, or by a prompt that is a slash command."""
+    """By a tool call, or by a prompt or a follow-up that is a slash command."""
     inputs = (
         call.input for call in trace.tool_calls if call.name in ("Skill", "Agent") and isinstance(call.input, dict)
     )
     invoked = [str(given.get("skill") or given.get("subagent_type")).removeprefix("/") for given in inputs]
-    invoked += [] if (typed := slash_command_of(prompt)) is None else [typed]
+    invoked += filter(None, map(slash_command_of, [prompt, *user_messages(trace)]))
     known = {name: skill for plugin in plugins for skill in plugin.skills for name in (skill, f"{plugin.name}:{skill}")}
     return list(dict.fromkeys(known[name] for name in invoked if name in known))
 

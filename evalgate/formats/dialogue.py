@@ -15,6 +15,11 @@ def user_turns(trace: Trace) -> int:
     return sum(USER_TURN in event for event in trace.events)
 
 
+def user_messages(trace: Trace) -> list[str]:
+    """The prompt and each follow-up that was sent. A run without a user has none."""
+    return [text_of(blocks_of(event)) for event in trace.events if USER_TURN in event]
+
+
 def replies(trace: Trace) -> list[str]:
     """The agent's last text in each of its turns. A turn lasts from one message of the user to the next."""
     found = [""]

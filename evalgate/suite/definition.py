@@ -214,9 +214,11 @@ def _script(model: type[Script], key: str, document: Document, problems: Problem
         fix = f"Put its keys below it, indented: {quoted_list(model.model_fields)}."
         problems.error(document.at(key), f"{quoted(key)} must be a mapping.", fix)
         return None
-    errors, script = problems.errors, validate(model, document, problems, (key,))
+    # `claude plugin eval` ignores the section, so it refuses nothing in it.
+    script = validate(model, document, own := Problems(notes_peer=False), (key,))
+    problems.extend(own.found)
     # Faulty values have been dropped, so what is left would only be misjudged.
-    for keys, problem in script.mistakes() if script and problems.errors == errors else ():
+    for keys, problem in script.mistakes() if script and not own.errors else ():
         problems.add(document.at(key, *keys), problem)
     return script
 

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from evalgate.digests import digest
+from evalgate.formats.skill_choices import slash_command_of
 from evalgate.graders.evidence import HOOK_TARGETS
 from evalgate.graders.registry import Grader
-from evalgate.suite.scripts import Step, User
+from evalgate.suite.scripts import Step, User, as_list
 from evalgate.text import inert
 
 
@@ -235,6 +236,12 @@ class Case:
         return digest(scripts)[:16] if scripts else None
 
     @property
+    def slash_commands(self) -> set[str]:
+        """Those that its prompt and its user's scripted replies invoke."""
+        messages = [self.prompt, *as_list(self.user.replies if self.user else [])]
+        return set(filter(None, map(slash_command_of, messages)))
+
+    @property
     def has_judge(self) -> bool:
         return any(grader.calls_a_judge for grader in self.graders)
 
@@ -250,6 +257,11 @@ class Case:
     def shows_hooks(self) -> bool:
         """Its traces show how each hook ended. Those of `claude plugin eval` show only the first hooks."""
         return bool(self.user or self.steps) or any(grader.graded_target in HOOK_TARGETS for grader in self.graders)
+
+
+def joint_name(cases: Sequence[Case]) -> str:
+    """For one case, or for several rows of one table."""
+    return cases[0].name if len(cases) == 1 else f"{cases[0].name.rpartition('/')[0]} ({len(cases):,} rows)"
 
 
 @dataclass(frozen=True, eq=False)

@@ -113,7 +113,7 @@ def _limits(case: CaseResult, runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
 
 def _unanswered(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
     asked = Counter(question for run in runs if not run.passed for question in run.unanswered or ())
-    if questions := [f"“{one_line(question, 120)}”" for question, _ in asked.most_common()]:
+    if questions := [question for question, _ in asked.most_common()]:
         yield "unanswered", f"The user had no answer to {listed(questions)}. If it needs one, add it under `user:`."
 
 

@@ -144,3 +144,9 @@ def test_a_known_answer_stands_for_the_turn_that_its_grader_reads(plugin):
         plugin, {name: f"{text}user: {{replies: [More.]}}", f"{ANSWERS}/pass/a": "ok", f"{ANSWERS}/fail/a": "ok"}
     )
     assert [problem.file.parent.name for problem in problems(plugin) if problem.severity == "error"] == ["fail"]
+
+
+def test_a_reply_that_is_a_slash_command_asks_for_its_skill(plugin, audited):
+    with (plugin / "evals/one/case.yaml").open("a") as file:
+        file.write("user: {replies: [/demo:idle now]}\n")
+    assert statuses(audited())["idle"] == "named"

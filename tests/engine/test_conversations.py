@@ -160,3 +160,9 @@ def test_nothing_widens_the_grants_of_a_conversation(evalgate, api, tmp_path):
     assert list(tmp_path.glob("by-*")) == []
     assert not any("PRIVATE WORDS" in request.text for request in api.requests)
     assert "approved your plan" in api.requests[-1].text
+
+
+def test_a_follow_up_that_is_a_slash_command_fires_its_skill(evalgate, api):
+    api.script = steps()
+    evalgate.write(talking({"replies": ["/demo:tidy now"]}, regex("ok", "last_message", "ok")))
+    assert [run["skillsFired"] for run in evalgate.run().runs] == [["tidy"]]

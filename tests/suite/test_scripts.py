@@ -52,3 +52,10 @@ def test_a_scripted_case_has_one_run_and_one_arm_and_is_noted_for_the_peer(plugi
     [case] = suite.cases
     assert (case.runs, case.rules.two_arms, case.rules.min_delta) == (1, False, None)
     assert any("ignores `agent`" in problem.message for problem in suite.problems)
+
+
+def test_a_plain_number_is_an_answer_and_no_matter_for_the_peer(plugin):
+    plugin.case(yaml="user: {answers: {version: 3.10}}\n")
+    suite = plugin.load()
+    assert suite.cases[0].user.answers == {"version": "3.10"}
+    assert not [problem for problem in suite.problems if "would refuse" in problem.message]
