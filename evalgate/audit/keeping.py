@@ -2,7 +2,16 @@
 
 from pathlib import Path, PurePosixPath
 
-from evalgate.audit.known_answers import VERDICTS, Verdict, as_run, folder_of, is_reply, target_of
+from evalgate.audit.known_answers import (
+    VERDICTS,
+    Verdict,
+    as_run,
+    differs_by_row,
+    folder_of,
+    is_reply,
+    owners_by_folder,
+    target_of,
+)
 from evalgate.audit.past_runs import latest_results
 from evalgate.digests import digest
 from evalgate.errors import UserError
@@ -26,8 +35,13 @@ def keep_answer(suite: Suite, names: tuple[str, str], verdict: Verdict, label: s
         raise UserError(f"The case has no grader {quoted(names[1])}. Choose from {quoted_list(graders)}.")
     if (target := target_of(grader)) is None or target == "mock_calls":
         raise UserError(f"No result holds all that {quoted(grader.name)} looks at, so no answer can be taken from one.")
+    if differs_by_row(owners_by_folder(suite)[folder := folder_of(case, grader)]):
+        raise UserError(
+            f"{quoted(grader.name)} differs from row to row, so no answer is right or wrong for all of them. "
+            "To give it known answers, move this row into a case of its own."
+        )
     content, suffix = _answer(target, *_find_run(suite, case, label, result))
-    folder, name = folder_of(case, grader), f"{label}-{digest(content.hex())[:6]}{suffix}"
+    name = f"{label}-{digest(content.hex())[:6]}{suffix}"
     for file in (file for each in VERDICTS for file in sorted((folder / each).glob("*"))):
         if file.is_file() and file.read_bytes() == content:
             if file.parent.name == verdict:

@@ -119,12 +119,22 @@ async def grade(case: Case, grader: Grader, evidence: Evidence, ask: Ask | None 
         return Grade(False, str(error))
 
 
-def load_known_answers(suite: Suite, problems: Problems) -> list[KnownAnswer]:
-    """Those of a grader that cases share are listed once."""
+def owners_by_folder(suite: Suite) -> dict[Path, list[tuple[Case, Grader]]]:
+    """A shared grader, or one of a table, has one folder for all of its cases."""
     owners: dict[Path, list[tuple[Case, Grader]]] = {}
     for case in suite.cases:
         for grader in case.graders:
             owners.setdefault(folder_of(case, grader), []).append((case, grader))
+    return owners
+
+
+def differs_by_row(owners: Sequence[tuple[Case, Grader]]) -> bool:
+    return any(grader.config() != owners[0][1].config() for _, grader in owners)
+
+
+def load_known_answers(suite: Suite, problems: Problems) -> list[KnownAnswer]:
+    """Those of a grader that cases share are listed once."""
+    owners = owners_by_folder(suite)
     answers: list[KnownAnswer] = []
     for parent in dict.fromkeys([*(path.parent for path in owners), *(case.path / "graders" for case in suite.cases)]):
         for folder in (parent / name for name in readable_entries(parent) if name.lower().endswith(SUFFIX)):
@@ -166,7 +176,7 @@ def _read_folder(
     folder: Path, owners: Sequence[tuple[Case, Grader]], boundary: Path, problems: Problems
 ) -> list[KnownAnswer]:
     case, grader = owners[0]
-    if (target := target_of(grader)) is None or any(other.config() != grader.config() for _, other in owners):
+    if (target := target_of(grader)) is None or differs_by_row(owners):
         why = "the grader differs from row to row" if target else f"a {quoted(grader.type)} grader needs a whole run"
         problems.warning(Place(folder), f"These known answers are not checked: {why}.", "Remove them.")
         return []
