@@ -26,6 +26,8 @@ SLOW_TESTS = (
     "suite/test_commands.py::test_validate",
     "suite/test_components.py::test_claude_code",
     "suite/test_plugins.py::test_claude_code",
+    "suite/test_project.py::test_validate",
+    "suite/test_rows.py::test_validate",
     # These only take long.
     "authoring/test_assertions.py::test_a_translated_regex",
     "providers/test_logins.py",

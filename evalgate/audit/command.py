@@ -33,6 +33,7 @@ from evalgate.secrets import Secrets, real_credentials_in
 from evalgate.suite.loader import load_suite
 from evalgate.suite.model import Plugin, Problem, Suite
 from evalgate.suite.problems import Problems, has_error
+from evalgate.suite.project import under_test
 from evalgate.suite.targets import resolve_target
 
 if TYPE_CHECKING:
@@ -75,13 +76,15 @@ class _Audit:
         self._sources: dict[str, str] = {}
         self._trying_mutants = False
         self.signals = SignalWatch()
-        self.document = AuditDocument(root=str(suite.root), against=settings.against)
+        self.document = AuditDocument(
+            root=str(suite.root), against=settings.against, under_test=under_test(suite.plugins)
+        )
         self._report([problem for problem in suite.problems if problem.severity == "error"])
         if not (suite.cases or suite.queries):
             raise UserError("There is nothing to audit. Fix the errors above.")
         if resolve_target(settings).only or settings.case or settings.tag:
             message = "Only some of the cases were chosen, and others may cover what these do not."
-            self._report([Problem("warning", message, fix="Give the plugin's folder, and no --case or --tag.")])
+            self._report([Problem("warning", message, fix="Audit the whole suite, with no --case or --tag.")])
 
     async def run(self, depths: Depths, result: Path | None) -> None:
         suite, document, problems = self._suite, self.document, Problems()
@@ -167,7 +170,8 @@ class _Audit:
         async with self._open(suite.with_queries_as_cases(), self._settings.judge_model) as evaluator:
             planned = await mutation.plan(evaluator)
             _, _, totals = evaluator.estimate(planned, None).partition("\n\n")
-            estimate = f"The plugin as it is takes {totals}\n{mutation.estimate(past, evaluator.budget.cap)}"
+            estimate = f"The {self.document.under_test} as it is takes {totals}\n"
+            estimate += mutation.estimate(past, evaluator.budget.cap)
             (print if self._settings.dry_run else self._progress.warn)(estimate)
             self._trying_mutants = True
             try:

@@ -90,6 +90,8 @@ class AuditDocument(Part):
 
     schema_version: Literal[1] = 1
     root: str = "."
+    # What the reports call it.
+    under_test: str = Field(default="plugin", exclude=True)
     cases: int = 0
     cases_with_runs: int = 0
     # With --against, `parts`, `uncovered` and `mutants` have only what differs from that version.

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +12,14 @@ from evalgate.audit.document import Agreement, AuditDocument, MutantResult
 from evalgate.reports import gfm
 from evalgate.reports.figures import money
 from evalgate.reports.links import from_current_folder, place
-from evalgate.text import count, inert, one_line, part_noun, quoted
+from evalgate.text import count, inert, listed, one_line, part_noun, quoted
 
 _TEMPLATES = Path(__file__).parent / "templates"
 # GitHub refuses a summary of over 1 MB.
 _MOST_IN_SUMMARY = 150
 _MOST_IN_TERMINAL = 50
 _WEAKNESSES = {
-    "always_passes": "passed in every run, with and without the plugin",
+    "always_passes": "passed in every run, with and without the {}",
     "passes_on_empty": "passes on an empty answer",
     "matches_prompt": "matches the prompt's own words",
 }
@@ -82,6 +82,7 @@ def render_page(document: AuditDocument, sources: Mapping[str, str]) -> str:
         loader=FileSystemLoader(_TEMPLATES), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     return pages.get_template("audit.html.j2").render(
+        under_test=document.under_test,
         topics=list(topics(document)),
         files={file: list(_marked(file, text, document.mutants)) for file, text in sources.items()},
         place=place,
@@ -141,15 +142,19 @@ def _part(kind: str, name: str) -> str:
 
 
 def _graders(document: AuditDocument) -> Topic:
-    findings = []
+    """A grader that cases or a table's rows share is listed once."""
+    owners, tested = defaultdict(list), document.under_test
     for weak in document.graders:
-        reasons = ", and ".join(_WEAKNESSES[reason] for reason in weak.reasons)
-        findings.append(Finding(weak.file, weak.line, f"{quoted(weak.grader)} of {quoted(weak.case)} {reasons}."))
-    advice = "Tighten each, or keep it only as a guard beside one that needs the plugin."
-    summary = (
-        f"{len(findings):,} may pass whatever the plugin does. {advice}" if findings else "None was found to be idle."
-    )
-    return Topic("Graders", summary, findings)
+        reasons = ", and ".join(_WEAKNESSES[reason].format(tested) for reason in weak.reasons)
+        owners[weak.file, weak.line, weak.grader, reasons].append(weak.case)
+    findings = [
+        Finding(file, line, f"{quoted(grader)} of {listed(cases)} {reasons}.")
+        for (file, line, grader, reasons), cases in owners.items()
+    ]
+    if not findings:
+        return Topic("Graders", "None was found to be idle.")
+    advice = f"Tighten each, or keep it only as a guard beside one that needs the {tested}."
+    return Topic("Graders", f"{len(findings):,} may pass whatever the {tested} does. {advice}", findings)
 
 
 def _agreement(found: Agreement) -> Topic:

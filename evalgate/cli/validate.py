@@ -3,7 +3,7 @@
 import argparse
 import json
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -49,7 +49,7 @@ def execute(args: argparse.Namespace) -> int:
         queries = {"queries": [_describe_query(query) for query in suite.queries]} if suite.queries_found else {}
         print(json.dumps({"cases": cases, **queries, "problems": [one.model_dump() for one in problems]}, indent=2))
     else:
-        parts = ["\n".join(map(_line, suite.cases)), render_problems(problems, suite.root), _summary(suite)]
+        parts = ["\n".join(_lines(suite)), render_problems(problems, suite.root), _summary(suite)]
         print("\n\n".join(filter(None, parts)))
     return int(any(problem.severity == "error" for problem in problems))
 
@@ -136,9 +136,16 @@ def _describe_query(query: "Query") -> dict[str, Any]:
     }
 
 
-def _line(case: "Case") -> str:
-    arms = "with and without the plugin" if case.rules.two_arms else "in one arm"
-    return f"ok  {one_line(case.name)}: {count(len(case.graders), 'grader')}, {count(case.runs, 'run')} {arms}"
+def _lines(suite: "Suite") -> list[str]:
+    """A table's rows share a line, as far as it would say the same of each."""
+    from evalgate.suite.model import joint_name
+    from evalgate.suite.project import under_test
+
+    alike = defaultdict(list)
+    for case in suite.cases:
+        arms = f"with and without the {under_test(case.plugins)}" if case.rules.two_arms else "in one arm"
+        alike[case.path, f"{count(len(case.graders), 'grader')}, {count(case.runs, 'run')} {arms}"].append(case)
+    return [f"ok  {one_line(joint_name(cases))}: {what}" for (_, what), cases in alike.items()]
 
 
 def _summary(suite: "Suite") -> str:

@@ -35,6 +35,7 @@ from evalgate.sandbox.scratch import scratch_folder
 from evalgate.secrets import Secrets, real_credentials_in
 from evalgate.suite.loader import load_suite
 from evalgate.suite.model import Case
+from evalgate.suite.project import project_among
 from evalgate.tasks import in_thread
 from evalgate.text import inert, quoted
 
@@ -102,7 +103,9 @@ def _from_the_suite(
     if case := next((case for case in suite.with_queries_as_cases().cases if case.dir == subject.test.dir), None):
         files = SuiteFiles(suite, scratch, Secrets(real_credentials_in(environ)))
         files.require_no_credential(own := files.folder(case.path))
-        return case, list(map(files.staged, case.plugins if label.startswith("with-") else ())), own.under("case")
+        # A project's set-up is in the workspace.
+        plugins = case.plugins if label.startswith("with-") and not project_among(case.plugins) else ()
+        return case, list(map(files.staged, plugins)), own.under("case")
     _say(f"warning: the suite here has no {quoted(subject.name)}, so the plugin and the case's files are left out.")
     return None, (), {}
 

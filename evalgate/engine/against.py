@@ -73,11 +73,11 @@ class OtherVersion:
         return replace(candidate, name=name, plugins=plugins, made_from=made_from) if plugins else None
 
     def does_not_load(self, cause: str) -> UserError:
-        return UserError(f"{self._flag}: that version of the plugin has an error. {cause} Name another version.")
+        return UserError(f"{self._flag}: that version has an error. {cause} Name another version.")
 
     def _why_not_found(self, name: str) -> str:
         if not self._repository:
-            return "there is no such folder, and the plugin is in no git repository. Give the folder of a copy."
+            return "there is no such folder, and the target is in no git repository. Give the folder of a copy."
         refs = ask_git(self._repository, "for-each-ref", "--format=%(refname:short)").splitlines()
         hint = f" Did you mean `origin/{name}`?" if f"origin/{name}" in refs else did_you_mean(name, refs)
         return f"there is no such git ref or folder.{hint} If it is a ref that this clone lacks, fetch it first."

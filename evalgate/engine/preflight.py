@@ -53,7 +53,7 @@ def require_trust(suite: Suite, environ: Mapping[str, str], ask: AskForTrust | N
             "Add --trust-plugin if you would run its code yourself, or start Docker."
         )
     if not trusted:
-        raise UserError("The plugin is not trusted, so nothing was run. Start Docker to run it in a container.")
+        raise UserError(f"{suite.root} is not trusted, so nothing was run. Start Docker to run it in a container.")
     remembered.parent.mkdir(parents=True, exist_ok=True)
     with remembered.open("a", encoding="utf-8") as file:
         print(json.dumps(str(suite.root)), file=file)

@@ -16,6 +16,7 @@ from evalgate.recordings.checkpoints import BilledTurn
 from evalgate.recordings.store import Store
 from evalgate.results.document import ResultDocument, Run
 from evalgate.results.scores import mean
+from evalgate.suite.model import joint_name
 from evalgate.text import count, one_line
 from evalgate.verdict.nights import BASELINE_SHARE
 
@@ -89,11 +90,12 @@ class Estimator:
         matches = {job: self._reuse.best(job) for job in jobs}
         matches |= _due_at_night(matches) if extends else {}
         cache = _PromptCache()
-        for row, group in groupby(jobs, lambda job: None if _is_query(job) else job.plan):
+        for row, grouped in groupby(jobs, _line_of):
+            group = list(grouped)
             estimates = [self._estimate(job, matches[job], cache) for job in group]
             everything += estimates
             reused, cost = sum(item.reused for item in estimates), sum(item.cost for item in estimates)
-            name = one_line(row.case.name) if row else "routing queries"
+            name = one_line(joint_name(list(dict.fromkeys(job.case for job in group)))) if row else "routing queries"
             lines.append(f"{len(estimates):>5} {reused:>7} {f'${cost:.2f}':>8}  {name}")
         return "\n".join([*lines, "", *self._summary(everything)])
 
@@ -199,6 +201,11 @@ class _PromptCache:
 
 def _is_query(job: Job) -> bool:
     return isinstance(job.driver, UntilChosen)
+
+
+def _line_of(job: Job) -> object:
+    """Routing queries share a line of the report, and so do a table's rows."""
+    return None if _is_query(job) else job.case.path if job.case.table else job.plan
 
 
 def _turns_to_pay(match: Match) -> list[BilledTurn]:

@@ -21,7 +21,7 @@ from evalgate.suite.mock_files import MockLoader
 from evalgate.suite.model import Case, MockServer, Plugin, Rules
 from evalgate.suite.plugins import PluginLoader, load_together
 from evalgate.suite.problems import Place, Problems
-from evalgate.suite.project import starts_from_repository
+from evalgate.suite.project import starts_from_repository, under_test
 from evalgate.suite.rows import has_table
 from evalgate.suite.rules import Gates, RuleLoader
 from evalgate.suite.scripts import as_list
@@ -227,7 +227,7 @@ class CaseBuilder:
         if known is None:
             _note_graders_that_inflate_delta(graders, plugins, mocks, definition.problems)
             return rules
-        message = "A case whose graders only check that the plugin was used has no baseline and no Δ."
+        message = f"A case whose graders only check that the {under_test(plugins)} was used has no baseline and no Δ."
         self.shared.note(Place(definition.folder.eval_dir.path), message, "To measure a Δ, also grade the result.")
         # With the baseline's score known, a minimum Δ becomes a minimum score.
         least = 0.0 if rules.min_delta is None else min(1.0, known + rules.min_delta)
@@ -248,7 +248,8 @@ def _note_graders_that_inflate_delta(
     for declared in graders:
         grader = declared.grader
         if not is_with_only(grader, mocks) and known_verdict(grader, plugins, mocks) is False:
-            message = "This grader cannot pass without the plugin, so it raises Δ however good or bad the result is."
+            cause = f"This grader cannot pass without the {under_test(plugins)}"
+            message = f"{cause}, so it raises Δ however good or bad the result is."
             problems.note(declared.at(), message, "Give it `arm: with-only` to show it without scoring it.")
 
 
@@ -296,7 +297,8 @@ def _check_slash_command(
     ):
         return
     if two_arms:
-        message = f"{quoted(command[0])} does not exist without the plugin, so the baseline gets it as plain text."
+        cause = f"{quoted(command[0])} does not exist without the {under_test(plugins)}"
+        message = f"{cause}, so the baseline gets it as plain text."
         rule = f"rules: [{{case: {definition.name!r}, ablation: none}}]"
         definition.problems.warning(definition.at("prompt"), message, f"Skip it in {layout.RULES_FILE}: `{rule}`.")
     for declared in graders:

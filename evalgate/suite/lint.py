@@ -26,6 +26,7 @@ from evalgate.suite.grader_files import DeclaredGrader
 from evalgate.suite.known_baseline import components_named
 from evalgate.suite.model import Component, Plugin
 from evalgate.suite.problems import Place, Problems, did_you_mean, quoted_list
+from evalgate.suite.project import under_test
 from evalgate.text import quoted
 
 _ONE_A_LINE = "A transcript holds one JSON value on each line."
@@ -76,9 +77,11 @@ def _named_component_problems(
 ) -> Iterator[KeyProblem]:
     named = components_named(tool, input_match, plugins)
     if named == () and not any(layout.is_placeholder(plugin.path) for plugin in plugins):
-        known = [f"{one.name}:{part.name}" for one in plugins for part in one.components if part.tool == tool]
+        known = [one.listed_name(part) for one in plugins for part in one.components if part.tool == tool]
         why = f"{quoted(input_match)} matches the name of no {tool.lower()}"
-        fix = f"Name one of {quoted_list(known[:10])}." if known else f"The plugin has no {tool.lower()}."
+        fix = (
+            f"Name one of {quoted_list(known[:10])}." if known else f"The {under_test(plugins)} has no {tool.lower()}."
+        )
         message = f"This grader can never {'pass' if is_required else 'fail'}: {why}."
         yield KeyProblem("warning", key, message, fix)
     elif named and is_required and not any(part.automatic for part in named):

@@ -134,7 +134,7 @@ def _note_missing_must_not_trigger_case(cases: Sequence[Case], problems: Problem
 def _note_unpinned_models(
     cases: Sequence[Case], queries: Sequence[Query], settings: ModelSettings, problems: Problems
 ) -> None:
-    risk = "so a new model could look like a change in the plugin."
+    risk = "so a new model could look like a change of yours."
     unpinned = [count(number, "case")] if (number := sum(not _is_pinned(case.model) for case in cases)) else []
     unpinned += ["the routing queries"] if any(not _is_pinned(query.case.model) for query in queries) else []
     if unpinned:

@@ -56,6 +56,11 @@ class Project(Plugin):
         return is_within(name, self.own) or is_never_given(name)
 
 
+def under_test(plugins: Sequence[Plugin]) -> str:
+    """What messages call them."""
+    return "set-up" if project_among(plugins) else "plugin"
+
+
 def project_among(plugins: Sequence[Plugin]) -> Project | None:
     return next((plugin for plugin in plugins if isinstance(plugin, Project)), None)
 

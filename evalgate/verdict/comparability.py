@@ -59,7 +59,8 @@ def against_base(case: CaseResult) -> CaseBase:
     """The base that the other version's runs make. What was found of the case's gates stays."""
     planned, earlier = (case.against_runs or [])[: len(case.arms.with_)], case.base
     scores = graded_scores(planned)
-    reason = "The case has no score in the base." if planned else "The base lacks a working plugin for this case."
+    lacking = f"The base lacks a working {case.under_test} for this case."
+    reason = "The case has no score in the base." if planned else lacking
     return (earlier or CaseBase()).model_copy(
         update={
             "scores": scores,

@@ -161,7 +161,7 @@ def test_a_folder_is_a_copy_of_the_plugin_or_of_its_repository(copied, plugin, t
         ("mian", "no such git ref or folder. Did you mean `main`"),
         ("--all", "no such git ref"),
         ("empty", "the plugin `demo` is not there, at `plugins/my"),
-        ("broken", "that version of the plugin has an error"),
+        ("broken", "that version has an error"),
         ("plugins", "both a git ref and a folder"),
         ("./plugins", "is not there"),
     ],

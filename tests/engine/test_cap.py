@@ -94,6 +94,13 @@ def test_a_dry_run_is_free_and_knows_what_is_recorded(evalgate, api):
     assert "short one" not in from_base.stdout
 
 
+def test_a_dry_run_has_one_line_for_a_table(evalgate):
+    [(name, text)] = case("a", prompt="Do {{row.task}}.").items()
+    evalgate.write({name: text + "rows: [{task: x}, {task: y}, {task: z}]\n"}, case("b"))
+    lines = evalgate.run("--dry-run").stdout.partition("\n\n")[0].split("\n")[1:]
+    assert [(line.split()[0], line.rpartition("  ")[2]) for line in lines] == [("3", "a (3 rows)"), ("1", "b")]
+
+
 def test_a_dry_run_is_priced_for_the_models_that_it_asks_for(evalgate, api):
     evalgate.write(case("a", JUDGED))
     api.script = lambda request: Reply("ok" if request.is_agent else PASS, hidden_tokens=8000 * request.is_agent + 400)

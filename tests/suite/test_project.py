@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from evalgate.cli.main import main
 from evalgate.config import Settings
 from evalgate.engine.preflight import require_no_managed_instructions
 from evalgate.engine.project_workspace import may_read_outside
@@ -231,3 +232,15 @@ def test_managed_instructions_are_refused(tmp_path):
     write_files(tmp_path, {"CLAUDE.md": "x"})
     with pytest.raises(UserError, match="Use --sandbox docker"):
         require_no_managed_instructions([tmp_path])
+
+
+def test_validate_and_the_audit_do_not_call_a_project_a_plugin(repository, capsys):
+    misspelt = {"name": "quiet", "type": "tool_used", "tool": "Skill", "input_match": "tdy", "min": 0, "max": 0}
+    weak = {"name": "weak", "type": "regex", "pattern": "tidy"}
+    repository.load({"CLAUDE.md": "x"}, PROJECT_SKILL, case("one", misspelt, weak, prompt="/tidy", model="claude-x-5"))
+    page = repository.root.parent / "audit.html"
+    assert main(["validate", str(repository.root)]) == main(["audit", str(repository.root), "--report", str(page)]) == 0
+    said = capsys.readouterr().out + page.read_text()
+    assert "Name one of `tidy`." in said
+    assert "whatever the set-up does" in said
+    assert "the plugin" not in said

@@ -2,6 +2,9 @@
 
 import pytest
 
+from evalgate.audit.keeping import keep_answer
+from evalgate.cli.main import main
+from evalgate.errors import UserError
 from tests.suite.support import assert_one, found, grader
 
 PROMPT = "Capital of {{row.country}}?"
@@ -116,3 +119,26 @@ def test_a_row_that_lacks_a_value_does_not_stop_the_others(plugin):
     suite = table(plugin, "- {id: a, country: Peru, expected_answer: Lima}\n- {id: b, country: Mali}\n", "rows.yaml")
     [error] = [problem for problem in suite.problems if problem.severity == "error"]
     assert (error.case, [case.name for case in suite.cases]) == ("a/b", ["a/a"])
+
+
+def test_validate_sums_up_the_rows_that_are_alike(plugin, capsys):
+    table(plugin, "id,country,expected_answer\n" + "".join(f"r{row},c{row},a\n" for row in range(40)))
+    plugin.write("evals/evalgate.yaml", "rules: [{case: a/r7, ablation: none}]")
+    assert main(["validate", str(plugin.root)]) == 0
+    assert capsys.readouterr().out.partition("\n\n")[0].split("\n") == [
+        "ok  a (39 rows): 1 grader, 3 runs with and without the plugin",
+        "ok  a/r7: 1 grader, 3 runs in one arm",
+    ]
+
+
+def test_no_answer_is_kept_for_a_grader_that_differs_by_row(plugin):
+    suite = table(plugin)
+    with pytest.raises(UserError, match="differs from row to row"):
+        keep_answer(suite, (suite.cases[0].name, "g"), "pass", "with-1", None)
+
+
+def test_the_audit_lists_a_weak_grader_once_for_all_rows(plugin, capsys):
+    table(plugin, check=grader("type: regex", "{{row.country}}"))
+    assert main(["audit", str(plugin.root)]) == 0
+    [line] = [line for line in capsys.readouterr().out.split("\n") if "matches the prompt" in line]
+    assert line.count("`a/") == 2
