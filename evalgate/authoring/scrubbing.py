@@ -7,6 +7,11 @@ from typing import Any
 from evalgate.secrets import REDACTED, Secrets, credentials_in
 
 _NAME = r"(?:secret|token|passw(?:or)?d|passphrase|api[_-]?key|(?:access|private|account|secret)[_-]?key)"
+# In a variable's name, shorter words are enough, and others may follow them: DB_PASS, SECRET_KEY_BASE.
+_VARIABLE = (
+    rf"(?:{_NAME.upper()}|_(?:KEY|PASS|PWD|PW|SALT))"
+    r"(?!\w{0,60}_(?:FILE|PATH|DIR|URL|ID|NAME)=)(?:_[A-Z\d_]{1,60})?="
+)
 # In each, the group is the secret.
 _SECRETS = [
     re.compile(pattern)
@@ -18,10 +23,14 @@ _SECRETS = [
         r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(?:-----END [A-Z ]*-----|\Z))",
         r"://[^\s/:@]{0,200}:([^\s/$<{]{1,200})@",
         r"(?i)(?:\bbearer|authorization\W{1,5}(?:basic|token)) +([\w.~+/=-]{12,})",
+        r"""(?i)cookie: *([\w.-]{1,100}=[^\s"'\\$<{][^\n"'\\]*)""",
+        r"""\bcurl\b[^\n|;]{0,500}? (?:-u ?|--user[ =])["']?[^\s:]{0,200}:([^\s"'$<{][^\s"']*)""",
+        r"""\b(?:mysql|mariadb)\w{0,10} (?:[^\n|;]{0,500}? )?-p["']?([^\s"'$<{][^\s"';]*)""",
         r"hooks\.slack\.com/services/([\w/]+)",
         # Not code, such as `token = next_token(x)`: the value is quoted, or a variable's, or has a digit.
         rf"""(?i){_NAME}\\?["']?[ \t]*[:=][ \t]*\\?["']([^\s"'\\$<{{][^\n"'\\]{{5,}})""",
-        rf"""{_NAME.upper()}=([^\s"'\\$<{{(][^\s"'\\]{{3,}})""",
+        rf"""{_VARIABLE}([^\s"'\\$<{{(][^\s"'\\]{{3,}})""",
+        rf"""{_VARIABLE}\\?["']([^\s"'\\$<{{][^\n"'\\]{{3,}})""",
         rf"(?i){_NAME}(?:[ \t]*[:=][ \t]*| +is +| +)"
         r"""((?=[^\s(\[]{0,200}\d)[^\s"'`\\()\[\]<$,;]{6,200}[\w=!])(?![\w(\[])""",
     )
@@ -29,6 +38,7 @@ _SECRETS = [
 # Anything shorter is removed only where it is named, since it may be an ordinary word elsewhere.
 _SHORTEST_REMOVED_EVERYWHERE = 8
 _ANY_HOME = r"(?<![\w.~-])(?:/(?:Users|home)/[\w.@-]+|/root|[A-Za-z]:[\\/]+Users[\\/]+[\w.@-]+)"
+_HOME_OF_FOLDER = re.compile(r"^(?:/(?:Users|home)|[A-Za-z]:[\\/]Users)[\\/][^\\/]+")
 _END_OF_NAME = r"(?![\w-]|\.\w)"
 
 
@@ -43,8 +53,11 @@ class Scrubber:
         found = {secret for secrets in matches.values() for secret in secrets}
         long = (secret for secret in found if len(secret) >= _SHORTEST_REMOVED_EVERYWHERE)
         self._secrets = Secrets([*credentials_in(environ), *long])
+        # Only the session's folder shows where a home's name ends, if it has a space.
+        homes = [environ.get("HOME", ""), *_HOME_OF_FOLDER.findall(folder)]
+        known = [(folder, "."), *((spelled, "~") for home in homes for spelled in (home, home.replace(" ", "%20")))]
         self._paths = [
-            *(_path_rule(path, short) for path, short in ((folder, "."), (environ.get("HOME", ""), "~")) if path[1:]),
+            *(_path_rule(path, short) for path, short in dict.fromkeys(known) if path[1:]),
             (re.compile(_ANY_HOME + _END_OF_NAME), "~"),
             # Claude Code names its own folders after the project's path.
             (re.compile(r"(?<=[/\\])(?:[A-Z]-)?-(?:Users|home|root)-[\w.-]+"), "project"),

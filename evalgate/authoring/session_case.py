@@ -26,6 +26,7 @@ from evalgate.authoring.scrubbing import Scrubber
 from evalgate.authoring.sessions import Session, typed_text, without_additions
 from evalgate.config import Settings
 from evalgate.errors import UserError
+from evalgate.formats.dialogue import USER_TURN
 from evalgate.formats.trace import Event, Trace, blocks_of
 from evalgate.graders.registry import Grader, LlmGrader
 from evalgate.results.transcript import whole_transcript
@@ -168,12 +169,18 @@ def _block(block: dict[str, Any]) -> dict[str, Any] | None:
     return None
 
 
+def _with_turn_marked(message: Event) -> str:
+    """A transcript knows the user's words from a tool's result by this mark, which a session lacks."""
+    is_typed = message["type"] == "user" and blocks_of(message)[0]["type"] == "text"
+    return json.dumps(message | {USER_TURN: 0} if is_typed else message)
+
+
 def _preview(case: NewCase, folder: str) -> Iterator[str]:
     """All that will be written, since a secret of an unknown form could be anywhere in it."""
     speakers = {"text": "Claude", "tool_call": "Call of", "tool_result": "Result"}
     texts = {f"files/{name}": str(text) for name, text in case.inputs.items()} | case_texts(case)
     if texts.pop(HISTORY_FILE, None):
-        steps = whole_transcript(Trace(case.history), [])
+        steps = whole_transcript(Trace("\n".join(map(_with_turn_marked, Trace(case.history).events))), [])
         said = (
             f"{' '.join(filter(None, [speakers.get(step.kind, 'User'), step.tool]))}: {step.text}" for step in steps
         )

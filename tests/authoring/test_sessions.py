@@ -28,6 +28,11 @@ TOKEN = "ghp_" + "A1b2" * 9
         ("my password is Tr0ub4dor, so type Tr0ub4dor", "my password is [redacted], so type [redacted]"),
         ("-----BEGIN RSA PRIVATE KEY-----\nabc\n-----END RSA PRIVATE KEY----- ok", "[redacted] ok"),
         ("Authorization: Bearer abcdefghijklmnop", "Authorization: Bearer [redacted]"),
+        ('DB_PASS="two words"\nSTRIPE_KEY=abcd', 'DB_PASS="[redacted]"\nSTRIPE_KEY=[redacted]'),
+        ("SECRET_KEY_BASE=abcd MYSQL_PWD=efgh", "SECRET_KEY_BASE=[redacted] MYSQL_PWD=[redacted]"),
+        ("mysql -uroot -pHunter db; curl -s -u jo:pw x", "mysql -uroot -p[redacted] db; curl -s -u jo:[redacted] x"),
+        ("-H 'Cookie: session=abc; b=c' x", "-H 'Cookie: [redacted]' x"),
+        ("MAX_TOKENS=4096 TOKEN_FILE=a.txt SSH_KEY_PATH=a/b.pub; mkdir -pv a; mysql -p db; curl -u a:$B", None),
         ("from-the-environment", "[redacted]"),
         ({"password": "abc"}, {"password": "[redacted]"}),
         ("/Users/ann/app/a.py /Users/ann/app2 /home/bo/.ssh C:\\Users\\cy\\x", "./a.py ~/app2 ~/.ssh ~\\x"),
@@ -37,6 +42,12 @@ TOKEN = "ghp_" + "A1b2" * 9
 )
 def test_secrets_and_homes_are_removed_and_code_is_not(said, left):
     assert Scrubber(said, "/Users/ann/app", {"MY_TOKEN": "from-the-environment"}).scrub(said) == (left or said)
+
+
+@pytest.mark.parametrize("home", ["/Users/Jo Doe", "C:\\Users\\Jo Doe"])
+def test_a_home_with_a_space_leaves_no_part_of_its_name(home):
+    said = f"{home}/notes and {home.replace(' ', '%20')}/a"
+    assert Scrubber(said, f"{home}/app", {}).scrub(said) == "~/notes and ~/a"
 
 
 @pytest.fixture
@@ -66,7 +77,8 @@ def test_it_keeps_only_what_was_said_on_the_last_branch(init):
     [case] = load_suite(Settings()).cases
     history = [json.loads(line)["message"]["content"][0]["text"] for line in case.history_file.read_text().splitlines()]
     assert (code, case.prompt, history) == (0, "Now test it.", ["/demo:tidy all", "Tidied."])
-    assert [grader.name for grader in case.graders] == ["goal", "skill-fired"] and "Claude: Tidied." in said
+    assert [grader.name for grader in case.graders] == ["goal", "skill-fired"]
+    assert "User: /demo:tidy all\n    Claude: Tidied." in said
 
 
 def test_it_writes_nothing_unasked_or_for_a_prompt_that_is_not_there(init, tmp_path):
