@@ -58,7 +58,7 @@ def _find_run(suite: Suite, case: Case, label: str, result: Path | None) -> tupl
             continue
         runs = {PurePosixPath(run.trace_path).stem: run for run in case_runs(found) if run.trace_path}
         if label not in runs:
-            choices = f"Choose from {quoted_list(runs)}." if runs else "Run the case again, with `--traces all`."
+            choices = f"Choose from {quoted_list(runs)}." if runs else "Run the case to its end, with `--traces all`."
             raise UserError(f"--run: {path} has no trace of a run {quoted(label)}. {choices}")
         trace = (path.parent / runs[label].trace_path).resolve()
         if not (trace.is_file() and trace.is_relative_to(path.parent.resolve())):
