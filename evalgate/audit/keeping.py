@@ -27,9 +27,7 @@ from evalgate.text import quoted
 
 def keep_answer(suite: Suite, names: tuple[str, str], verdict: Verdict, label: str, result: Path | None) -> Path:
     """`names` are the case's and the grader's. Returns the answer's file."""
-    cases = {case.name: case for case in suite.cases} | {case.dir: case for case in suite.cases}
-    if not (case := cases.get(names[0])):
-        raise UserError(f"No case that loads is called {quoted(names[0])}.{did_you_mean(names[0], cases)}")
+    case = _find_case(suite, names[0])
     graders = {grader.name: grader for grader in case.graders}
     if not (grader := graders.get(names[1])):
         raise UserError(f"The case has no grader {quoted(names[1])}. Choose from {quoted_list(graders)}.")
@@ -49,6 +47,18 @@ def keep_answer(suite: Suite, names: tuple[str, str], verdict: Verdict, label: s
             raise UserError(f"This answer is already one that must {file.parent.name}. Remove {file} first.")
     write_atomically(folder / verdict / name, [content])
     return folder / verdict / name
+
+
+def _find_case(suite: Suite, name: str) -> Case:
+    """By its folder, or else by its name, which cases of several plugins may share."""
+    found = [case for case in suite.cases if case.dir == name] or [case for case in suite.cases if case.name == name]
+    if not found:
+        hint = did_you_mean(name, (known for case in suite.cases for known in (case.name, case.dir)))
+        raise UserError(f"No case that loads is called {quoted(name)}.{hint}")
+    if len(found) > 1:
+        folders = quoted_list(case.dir for case in found)
+        raise UserError(f"Several cases are called {quoted(name)}. Give the folder of one: {folders}.")
+    return found[0]
 
 
 def _find_run(suite: Suite, case: Case, label: str, result: Path | None) -> tuple[Run, Path]:

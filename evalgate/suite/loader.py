@@ -10,7 +10,7 @@ from evalgate.suite.discovery import find_cases
 from evalgate.suite.files import entries_of
 from evalgate.suite.model import Case, Problem, Query, Suite
 from evalgate.suite.plugins import PluginLoader
-from evalgate.suite.problems import Place, Problems, did_you_mean, in_order, quoted_list
+from evalgate.suite.problems import Place, Problems, did_you_mean, in_order
 from evalgate.suite.routing import find_routing_files, load_routing
 from evalgate.suite.rows import has_table, with_rows
 from evalgate.suite.rules import RuleLoader
@@ -125,7 +125,7 @@ def _note_missing_must_not_trigger_case(cases: Sequence[Case], problems: Problem
     if names := [plugin.name for plugin in automatic if plugin not in covered]:
         problems.note(
             Place(),
-            f"No case checks that {quoted_list(names)} stays out of an unrelated request.",
+            f"No case checks that {' or '.join(map(quoted, names))} stays out of an unrelated request.",
             "Add a must-not-trigger case, with a grader of `type: tool_used`, `tool: Skill`, `min: 0`, `max: 0` "
             "and `arm: both`.",
         )

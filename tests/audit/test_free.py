@@ -6,8 +6,10 @@ import os
 import pytest
 
 from evalgate.audit.command import Depths, audit
+from evalgate.audit.keeping import keep_answer
 from evalgate.audit.validation import with_audit_problems
 from evalgate.config import Settings
+from evalgate.errors import UserError
 from evalgate.plan.listing import fixture_files, fixture_rules
 from evalgate.results.document import Arms, CaseResult, GraderDefinition, GraderResult, ResultDocument, Run
 from evalgate.results.storage import write_document
@@ -150,3 +152,9 @@ def test_a_reply_that_is_a_slash_command_asks_for_its_skill(plugin, audited):
     with (plugin / "evals/one/case.yaml").open("a") as file:
         file.write("user: {replies: [/demo:idle now]}\n")
     assert statuses(audited())["idle"] == "named"
+
+
+def test_an_answer_is_not_kept_for_whichever_case_has_a_shared_name(plugin):
+    write_files(plugin, {"evals/two/case.yaml": (plugin / "evals/one/case.yaml").read_text()})
+    with pytest.raises(UserError, match="Give the folder of one: `evals/one`, `evals/two`"):
+        keep_answer(load_suite(Settings(target=str(plugin))), ("one", "says-ok"), "pass", "with-1", None)
