@@ -90,7 +90,7 @@ class NotRecorded(Unscored):
     """A run needs a turn that has no recording, and may not ask the provider."""
 
     def __init__(self) -> None:
-        super().__init__("not_recorded", "It needs the model, and only recordings are allowed (cache: only).")
+        super().__init__("not_recorded", "It needs the model, but there is no credential or `cache` is `only`.")
 
 
 def describe(status: int, body: str) -> str:
