@@ -36,7 +36,7 @@ _NO_PROGRAM = re.compile(r"Exit code 127\n.*?([^\s:]+): (?:command )?not found$"
 def diagnose(case: CaseResult) -> list[Finding]:
     """For a case that has its aggregates."""
     runs = [run for run in case_runs(case) if run.status == "graded"]
-    lines = [*_unanswered(runs), *_limits(case, runs), *_refused_hosts(runs), *_failed_tools(runs)]
+    lines = [*_unanswered(runs), *_limits(case, runs), *_refused_hosts(runs), *_failed_tools(case, runs)]
     # A broken hook or server explains a score better than anything that could be inferred from it.
     if not any(run.plugin_faults for run in runs):
         lines = [*rival_findings(case), *_firing(case), *lines, *_instability(case), *_delta(case), *_cost(case)]
@@ -125,11 +125,15 @@ def _refused_hosts(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
         yield "refused_hosts", f"The sandbox refused {shown}{more}. If the case needs a host, add it to --allow-hosts."
 
 
-def _failed_tools(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
+def _failed_tools(case: CaseResult, runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
     """Only errors that name their cause, in runs that did not pass."""
     errors = [step.text for run in runs if not run.passed for step in run.transcript if step.is_error]
-    if tools := sorted({match[1] or match[2] for match in map(_NOT_GRANTED.match, errors) if match}):
+    refused = {match[1] or match[2] for match in map(_NOT_GRANTED.match, errors) if match}
+    if tools := sorted(refused - set(case.grants)):
         yield "tools_failed", f"Calls of {listed(tools)} had no grant. If the case needs them, see --allow-tools."
+    if tools := sorted(refused & set(case.grants)):
+        reason = "It asks a user before it touches a protected path, such as `.git`, `.claude` or one outside the run."
+        yield "tools_failed", f"Claude Code refused calls of {listed(tools)} despite their grant. {reason}"
     if programs := sorted({match[1] for match in map(_NO_PROGRAM.match, errors) if match}):
         yield "tools_failed", f"The shell did not find {listed(programs)}. If the case needs it, add it to the image."
 

@@ -51,6 +51,7 @@ def findings(item):
         (case([run(1, limit_hit="timeout"), 1], timeout_seconds=5), "timeout", ["1 of 2", "5 s", "still passed"]),
         (case([1], [run(0, limit_hit="max_turns")]), "max_turns", ["10 turns", "all without the plugin"]),
         (case([erring(0, WITHHELD, DENIED)]), "tools_failed", ["`Bash` and `Read`", "--allow-tools"]),
+        (case([erring(0, DENIED)], grants=["Read"]), "tools_failed", ["`Read` despite their grant", "`.git`"]),
         (case([erring(0, NO_PROGRAM)]), "tools_failed", ["did not find `cargo`"]),
         (case([run(0, refused_hosts=["a.test\n::error::x"])]), "refused_hosts", ["a.test ::error", "--allow-hosts"]),
         (case([spending(0.3, 300)], [spending(0.1, 100)]), "costly", ["3.0×"]),
