@@ -279,6 +279,10 @@ def _setup(document: ResultDocument) -> str:
         "commit": figures.short_commit(document.commit),
         "base": figures.short_commit(document.base.commit) if document.base else None,
     }
+    if suite.against and suite.against.commit and facts["commit"] == facts["base"]:
+        # The two sides differ only in what is not committed.
+        facts["working tree against commit"] = facts.pop("base")
+        del facts["commit"]
     line = " · ".join(f"{name} {value}" for name, value in facts.items() if value)
     return line[:1].upper() + line[1:]
 
