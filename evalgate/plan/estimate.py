@@ -105,7 +105,7 @@ class Estimator:
         lines = [
             f"{count(len(estimates), 'run')}: {len(estimates) - len(executed)} reused, {len(executed)} to execute."
         ]
-        lines.append(f"About ${total:.2f}, before any confirmation runs. Nothing was spent.")
+        lines.append(f"About ${total:.2f}, before any further runs for gates and comparisons. Nothing was spent.")
         causes = Counter(item.cause.partition(" at turn ")[0] for item in executed if item.cause)
         lines += [f"{count(runs, 'run')}: {one_line(cause)}." for cause, runs in causes.most_common(_MOST_CAUSES)]
         if at_risk := [item.at_risk for item in estimates if item.at_risk]:
@@ -114,7 +114,10 @@ class Estimator:
         if replayable := sum(item.recorded for item in executed):
             lines.append(f"{count(replayable, 'run')} may replay recorded turns and cost less.")
         if guessed := sum(not item.measured for item in executed):
-            lines.append(f"{count(guessed, 'run')} priced as a short one. --base FILE gives real costs.")
+            lines.append(
+                f"That is only a guess for {count(guessed, 'run')} with no earlier cost. Each is priced as a short "
+                "one, and may cost several times as much, or far less. --base FILE gives real costs."
+            )
         if cap is not None and total > cap:
             lines.append(
                 f"warning: the cap of ${cap:.2f} looks too low. Raise max-cost-usd to about {total * 1.5:.2f}."

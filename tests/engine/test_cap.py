@@ -91,7 +91,7 @@ def test_a_dry_run_is_free_and_knows_what_is_recorded(evalgate, api):
     base = first.folder / "aggregate-result.json"
     from_base = evalgate.run("--dry-run", "--cache", "off", "--case", "a", "--base", base)
     assert f"About ${api.bill:.2f}," in from_base.stdout
-    assert "short one" not in from_base.stdout
+    assert "only a guess" not in from_base.stdout
 
 
 def test_a_dry_run_has_one_line_for_a_table(evalgate):
