@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from evalgate.plan.filesets import folders_above
 from evalgate.plan.jobs import Job
+from evalgate.plan.listing import LINKED_FOLDER
 from evalgate.plan.reads import PluginFiles
 from evalgate.plan.scaffold_reads import changed_for_scaffold, surroundings
 from evalgate.plan.staging import SuiteFiles
@@ -154,6 +155,8 @@ def _reads_in_order(recording: Recording) -> Iterator[tuple[int, Read]]:
 
 def _shown(job: Job, plugin: int, name: str) -> str:
     own = "the plugin's folder" if name == "." else name.encode(errors="replace").decode()
+    # The user knows a linked file by its path in the repository.
+    own = own.removeprefix(f"{LINKED_FOLDER}/")
     return f"{own} of {job.plugins[plugin].name}" if len(job.plugins) > 1 else own
 
 

@@ -17,7 +17,7 @@ from evalgate.results.storage import read_document
 from evalgate.scripted import Reply, ToolUse
 from evalgate.secrets import Secrets
 from evalgate.suite.loader import load_suite
-from tests.support import case, skill, write_files
+from tests.support import case, skill, steps, write_files
 
 MANIFEST = {".claude-plugin/plugin.json": {"name": "demo"}}
 
@@ -239,3 +239,14 @@ def test_a_slip_or_another_plugin_is_a_clear_error(tmp_path, monkeypatch, name):
     write_files(tmp_path / "other", {".claude-plugin/plugin.json": {"name": "other"}} | skill("tidy", "x"))
     with pytest.raises(UserError, match=r"no such folder|and not `demo`"):
         other_version(tmp_path / "plugin", name, tmp_path / "scratch")
+
+
+def test_a_paid_run_names_a_linked_file_by_its_path_in_the_repository(evalgate, api, tmp_path, tmp_path_factory):
+    evalgate.environment["HOME"] = str(tmp_path_factory.mktemp("home"))
+    write_files(tmp_path / "common", skill("shared", "Old.") | {"../.git/HEAD": ""})
+    (evalgate.plugin / "skills/shared").symlink_to("../../common/skills/shared")
+    evalgate.write(case(allowed_tools=["Skill"]))
+    api.script = steps(Reply(ToolUse("Skill", {"skill": "demo:shared"})))
+    evalgate.run()
+    write_files(tmp_path / "common", skill("shared", "New."))
+    assert "1 run: read common/skills/shared/SKILL.md." in evalgate.run("--dry-run").stdout
