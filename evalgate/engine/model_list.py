@@ -30,6 +30,8 @@ def suites_by_model(settings: Settings) -> dict[str | None, Suite]:
 def _check_names(settings: Settings) -> None:
     if twice := [name for name in settings.models if settings.models.count(name) > 1]:
         raise UserError(f"--models lists {quoted(twice[0])} twice. List each model once.")
+    if joined := [name for name in settings.models if "," in name]:
+        raise UserError(f"--models: {quoted(joined[0])} has a comma. Put only spaces between the models.")
     accepted = {*_ALIASES, *dict(settings.price)}
     for name in (name for name in settings.models if accepted.isdisjoint([name, name.removesuffix("[1m]")])):
         # It is slow to import.

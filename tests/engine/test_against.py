@@ -186,6 +186,7 @@ def test_a_version_that_cannot_be_used_is_an_error(name, words, plugin, tmp_path
     ("models", "words"),
     [
         (("opus", "sonet"), "Did you mean `sonnet`"),
+        (("opus,sonnet",), "Put only spaces between the models"),
         (("opus", "claude-sonnet-55"), "not a known model"),
         (("claude-haiku-4.5",), "Did you mean `claude-haiku-4-5`"),
         (("opus", "opus"), "twice"),
