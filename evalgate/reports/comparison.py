@@ -35,13 +35,17 @@ def _answer(document: ResultDocument, *, name_model: bool) -> str:
         answer or "", "Undecided against"
     )
     model = f" on {listed([document.suite.model_override or ''])}" if name_model else ""
-    within = f", within ±{document.suite.margin:g}" if answer == "same" and not _is_identical(document) else ""
+    has_margin = answer == "same" and document.cases and not _is_identical(document)
+    within = f", within ±{document.suite.margin:g}" if has_margin else ""
     return f"{words} {base}{model}{within}."
 
 
 def _details(document: ResultDocument, base: BaseComparison) -> Iterator[str]:
     if base.answer == "same" and _is_identical(document):
         yield "Both sides share every run of every case."
+        return
+    if base.answer == "same" and not document.cases:
+        yield "No routing query was lost or gained."
         return
     changes = [(case.name, case.verdict.change) for case in document.cases if case.verdict.change]
     for status in ("regressed", "improved"):
@@ -67,11 +71,14 @@ def _details(document: ResultDocument, base: BaseComparison) -> Iterator[str]:
 
 def _doubts(document: ResultDocument, base: BaseComparison) -> Iterator[str]:
     left_out = [case.name for case in document.cases if case.verdict.change and case.verdict.change.reason]
+    routed = document.routing and document.routing.change
     if borrowed := document.suite.against and document.suite.against.borrowed:
         yield f"It got today's {listed(borrowed)}, which git ignores."
         yield "If that is build output, build the other version and give its folder."
     elif base.answer == "undecided" and left_out:
         yield f"{listed(left_out)} could not be compared."
+    elif base.answer == "undecided" and routed and (routed.lost or routed.gained):
+        yield f"Routing lost {count(routed.lost, 'query')} and gained {routed.gained:,}, which decides nothing."
     elif base.answer == "undecided":
         are_equal = document.cases and all(map(is_as_in_base, document.cases))
         seen = "Every score equals the base's" if are_equal else "The runs show no clear change"

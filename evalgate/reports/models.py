@@ -7,7 +7,7 @@ from pydantic import Field
 
 from evalgate.reports import figures
 from evalgate.results.document import CaseResult, ResultDocument, SuiteAggregates
-from evalgate.results.exit_code import repeats_cases
+from evalgate.results.exit_code import failures_by_model
 from evalgate.results.scores import both_arms, live_cost, model_results
 
 
@@ -34,12 +34,11 @@ def as_one_suite(document: ResultDocument) -> ResultDocument:
         return document
     results = model_results(document)
     cases = [case.model_copy(update={"name": case.name + _label(case)}) for each in results for case in each.cases]
-    failures = [failure for failure in document.verdict.failures if not repeats_cases(document, failure)]
     changed: dict[str, Any] = {
         "cases": cases,
         "results": results,
         "other_models": [other.model_copy(update={"cases": []}) for other in document.other_models],
-        "verdict": document.verdict.model_copy(update={"failures": failures}),
+        "verdict": document.verdict.model_copy(update={"failures": failures_by_model(document)}),
         "aggregates": SuiteAggregates(
             live_cost_usd=math.fsum(each.aggregates.live_cost_usd for each in results),
             served_models=sorted({model for each in results for model in each.aggregates.served_models}),

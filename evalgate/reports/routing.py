@@ -122,7 +122,11 @@ class RoutingReport:
     @property
     def listed_queries(self) -> list[QueryResult]:
         """Those that a short report names. Why the others were not measured is said once, for the whole result."""
-        return [*self.missed, *(one for one in self.unmeasured if any(run.limit_hit for run in one.runs))]
+        timed_out = (one for one in self.unmeasured if any(run.limit_hit for run in one.runs))
+        # One for each error of the provider's, since only its words tell a refused request from an outage.
+        runs = ((one, run) for one in self.unmeasured for run in one.runs)
+        refused = {run.error: one for one, run in runs if run.unscored_reason == "provider_error"}
+        return list({id(one): one for one in (*self.missed, *timed_out, *refused.values())}.values())
 
     def name(self, skill: str) -> str:
         return self._short.get(skill, skill)

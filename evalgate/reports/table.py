@@ -48,7 +48,7 @@ def _rows(document: ResultDocument) -> list[str]:
 
 
 def _by_model(document: ResultDocument) -> list[str]:
-    if not models.by_model(document):
+    if not (models.by_model(document) and document.cases):
         return []
     rows = [*models.rows(document), ("All cases", models.suite_row(document))]
     table = [[name, *(f"{cell.scores}, {cell.cost}" if cell else "" for cell in cells)] for name, cells in rows]

@@ -11,6 +11,7 @@ from evalgate.text import count, listed, one_line
 
 PARTIAL_CODE = 2
 _SIGNAL_CODES = {"SIGINT": 130, "SIGTERM": 143}
+_OF_ALL_MODELS = ("load_error", "no_cases", "coverage")
 _SCORE_GATES = ("threshold", "min_delta", "regression", "budget", "precision", "recall", "coverage")
 _CAUSES: dict[PartialReason, str] = {
     "interrupted": "The suite was interrupted. Run it again to finish it.",
@@ -106,9 +107,15 @@ def load_errors(document: ResultDocument) -> list[ProblemInfo]:
     return [problem for problem in document.problems if problem.severity == "error"]
 
 
-def repeats_cases(document: ResultDocument, failure: GateFailure) -> bool:
-    """Whether a failure of the suite only sums up those of another model's cases."""
-    return any(failure in _failures_of_cases(other) for other in document.other_models or ())
+def failures_by_model(document: ResultDocument) -> list[GateFailure]:
+    """The suite's failures for a report of several models: each names its model, and none sums up failed cases."""
+    of_others = list(_other_models_failures(document))
+    sums = [failure for other in document.other_models or () for failure in _failures_of_cases(other)]
+    return [
+        each if each in of_others or each.gate in _OF_ALL_MODELS else _on_model(document, each.gate, each.message)
+        for each in document.verdict.failures
+        if each not in sums
+    ]
 
 
 def _other_models_failures(document: ResultDocument) -> Iterator[GateFailure]:

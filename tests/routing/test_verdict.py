@@ -1,5 +1,6 @@
 """Routing's figures, gates and reports, from runs that are made up."""
 
+import re
 from itertools import product
 
 import pytest
@@ -134,3 +135,31 @@ def test_a_suite_of_queries_alone_gets_an_answer(lost, answer):
     document = concluded([*several(lost, "a", "b"), *several(8 - lost, "a", "a", lost)], base, bar=0)
     assert document.base.answer == answer
     assert all(render(document, name) for name in FORMATS)
+
+
+@pytest.mark.parametrize(
+    ("taker", "answer"),
+    [
+        ("p:a", "The same as the base. No routing query was lost or gained."),
+        (None, "Undecided against the base. Routing lost 1 query and gained 0, which decides nothing."),
+    ],
+)
+def test_the_answer_for_queries_alone_speaks_of_queries_and_not_of_a_margin(taker, answer):
+    base = concluded(several(1, "p:a", "p:a"))
+    assert answer in render(concluded(several(1, "p:a", taker), base), "table").splitlines()
+
+
+@pytest.mark.parametrize("format", ["table", "comment", "html"])
+def test_queries_on_several_models_get_no_table_of_cases_and_each_failure_names_its_model(format):
+    first, other = (concluded(several(1, "p:a", None), model_override=model) for model in ("opus", "haiku"))
+    first.other_models = [other]
+    conclude(first, None)
+    report = render(first, format)
+    assert "All cases" not in report
+    assert re.findall(r"On (?:`|<code>)(\w+)\S*: Recall", report) == ["opus", "haiku"]
+
+
+def test_an_error_of_the_provider_is_quoted_once():
+    refused = Run(status="unscored", unscored_reason="provider_error", error="400: the prompt is too long")
+    queries = [QueryResult(prompt=name, dir=name, skill="p:a", runs=[refused]) for name in "ab"]
+    assert render(concluded(queries), "comment").count("the prompt is too long") == 1
