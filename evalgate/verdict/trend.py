@@ -11,9 +11,9 @@ from pydantic import Field
 
 from evalgate.digests import digest
 from evalgate.errors import UserError
-from evalgate.results.document import Part, ResultDocument, TrendPoint
+from evalgate.results.document import Part, QueryResult, ResultDocument, TrendPoint
 from evalgate.results.exit_code import is_shard, load_errors
-from evalgate.results.scores import case_runs, model_results
+from evalgate.results.scores import case_runs, model_results, queries_of
 from evalgate.results.storage import read_versioned, validated, write_atomically
 from evalgate.verdict.comparability import conditions, same_models
 from evalgate.verdict.samples import CaseRecord, joined, records_of
@@ -117,7 +117,19 @@ def _locked(folder: Path) -> Iterator[None]:
 
 def _is_complete(document: ResultDocument) -> bool:
     broken = any(run.status != "graded" for case in document.cases for run in case_runs(case))
-    return not (document.partial or broken or is_shard(document) or document.aggregates.overall_score is None)
+    return not (document.partial or broken or is_shard(document) or _score(document) is None)
+
+
+def _score(document: ResultDocument) -> float | None:
+    """Without cases, the share of the routing queries that passed."""
+    statuses = [query.status for query in _queries_alone(document)]
+    if statuses and "incomplete" not in statuses:
+        return statuses.count("passed") / len(statuses)
+    return document.aggregates.overall_score
+
+
+def _queries_alone(document: ResultDocument) -> list[QueryResult]:
+    return [] if document.cases else queries_of(document)
 
 
 def _entry(document: ResultDocument, earlier: list[HistoryEntry]) -> HistoryEntry:
@@ -125,7 +137,7 @@ def _entry(document: ResultDocument, earlier: list[HistoryEntry]) -> HistoryEntr
     point = TrendPoint(
         started_at=document.started_at,
         commit=document.commit,
-        score=aggregates.overall_score or 0,
+        score=_score(document) or 0,
         delta=aggregates.mean_delta,
         live_cost_usd=aggregates.live_cost_usd,
         claude_version=document.claude_version or None,
@@ -151,7 +163,8 @@ def _followed(document: ResultDocument, entries: list[HistoryEntry]) -> str | No
 
 
 def _setup(document: ResultDocument) -> str:
-    return _digest(document, None)
+    """A share of queries and a mean of cases are not one trend."""
+    return _digest(document, "routing" if _queries_alone(document) else None)
 
 
 def _series(document: ResultDocument) -> str:
@@ -159,7 +172,7 @@ def _series(document: ResultDocument) -> str:
         case.dir: [case.fingerprint, case.model, sorted(case.grants), case.arms.without is None]
         for case in document.cases
     }
-    return _digest(document, cases)
+    return _digest(document, cases or {query.dir: query.fingerprint for query in _queries_alone(document)})
 
 
 def _digest(document: ResultDocument, cases: object) -> str:

@@ -10,6 +10,8 @@ from evalgate.results.document import QueryResult, ResultDocument, Routing, Run,
 from evalgate.verdict.conclusion import conclude
 from evalgate.verdict.merge import merge
 from evalgate.verdict.routing import further_runs
+from evalgate.verdict.trend import extend_history
+from tests.verdict import documents
 
 
 def query(prompt, skill, *takers):
@@ -163,3 +165,16 @@ def test_an_error_of_the_provider_is_quoted_once():
     refused = Run(status="unscored", unscored_reason="provider_error", error="400: the prompt is too long")
     queries = [QueryResult(prompt=name, dir=name, skill="p:a", runs=[refused]) for name in "ab"]
     assert render(concluded(queries), "comment").count("the prompt is too long") == 1
+
+
+def test_queries_alone_have_a_trend_of_their_own(tmp_path):
+    def add(day, result):
+        result.started_at = f"2027-01-0{day}T00:00:00Z"
+        extend_history(result, tmp_path / "history.json")
+        return [(point.score, point.cases_changed) for point in result.trend]
+
+    assert add(1, documents.concluded(documents.case([1]))) == [(1, None)]
+    assert add(2, concluded(several(1, "p:a", None))) == [(0, None)]
+    result = concluded([*several(1, "p:a", None), *several(3, "p:b", "p:b")])
+    assert add(3, result) == [(0, None), (0.75, True)]
+    assert all("Share of routing queries that passed" in render(result, format) for format in ("summary", "html"))
