@@ -179,3 +179,12 @@ def test_a_new_skills_own_queries_do_not_hide_what_it_takes_from_a_neighbour(eva
     result = evalgate.run("--threshold", "0", "--fail-on-regression", "--against", tmp_path / "before")
     assert (result.code, result.document["routing"]["change"]["gained"]) == (1, 0), result
     assert "Worse than" in result.stdout
+
+
+def test_a_skill_that_the_model_is_not_told_of_gets_a_warning(evalgate, api):
+    evalgate.write(routing({"Tidy up.": "tidy"}))
+    evalgate.write({"skills/sql/SKILL.md": '---\ndescription: For SQL.\npaths: "*.sql"\n---\nQuery.'})
+    api.script = steps(use("tidy"))
+    result = evalgate.run()
+    assert "demo:sql" not in offered_skills(api.requests[0])
+    assert "listing for the model leaves out `demo:sql`." in result.stdout
