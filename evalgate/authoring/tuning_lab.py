@@ -15,7 +15,7 @@ from evalgate.engine.routing import RoutingRuns, run_queries
 from evalgate.errors import UserError
 from evalgate.plan.variants import Variant
 from evalgate.results.document import QueryResult
-from evalgate.suite.model import Plugin, Problem, Query, Suite, components_by_name
+from evalgate.suite.model import Plugin, Problem, Query, Suite, components_by_name, listed_names
 from evalgate.tasks import run_until
 from evalgate.text import shorten
 
@@ -138,10 +138,13 @@ class EngineLab:
     def _read(self, reply: str) -> list[Candidate]:
         """The reply is untrusted. A candidate with any description that cannot be used is left out."""
         found: list[Candidate] = []
+        # A skill's own file names it without its plugin, and a model may do the same.
+        spellings = listed_names(self._suite.plugins)
         for entry in listed_in(reply, "candidates") or ():
             if not (isinstance(entry, dict) and all(isinstance(text, str) for text in entry.values())):
                 continue
-            changes = {name: " ".join(text.split()) for name, text in entry.items() if name in self._files}
+            named = {spellings.get(name, name): text for name, text in entry.items()}
+            changes = {name: " ".join(text.split()) for name, text in named.items() if name in self._files}
             usable = all(self._files[name].with_description(text) for name, text in changes.items())
             if changes and usable and changes not in found:
                 found.append(changes)

@@ -8,10 +8,11 @@ import sys
 import pytest
 
 from benchmarks.tuning_errors import OnlyNoise, Planted, Trading, as_queries, simulate
-from benchmarks.word_model import WordModel, plugin_files, queries
+from benchmarks.word_model import WordModel, plugin_files, queries, rewrite
 from evalgate.authoring.descriptions import DescribedFile
 from evalgate.authoring.tuning import split, tune
 from evalgate.formats.skill_frontmatter import read_frontmatter
+from evalgate.scripted import Reply
 from tests.authoring.support import snapshot
 
 
@@ -78,7 +79,15 @@ def run_tune(evalgate, *flags):
 def test_tuning_resumes_after_the_cap_and_writes_only_when_asked(evalgate, api):
     listed = [query for query in queries(20) if query["skill"] in ("billing", "deploy")]
     evalgate.write(plugin_files(vague=("billing", "deploy")), {"evals/routing.yaml": {"queries": listed}})
-    api.script, before = WordModel(), snapshot(evalgate.plugin)
+    model, before = WordModel(), snapshot(evalgate.plugin)
+
+    def script(request):
+        """The proposer names one skill without its plugin."""
+        if request.is_agent:
+            return model(request)
+        return Reply(json.dumps({"candidates": rewrite(json.loads(request.prompt))}).replace("bench:deploy", "deploy"))
+
+    api.script = script
     stopped = run_tune(evalgate, "--max-cost-usd", "0.3")
     assert (stopped.returncode, "Run the same command again" in stopped.stderr) == (2, True), stopped.stderr
     assert 0.1 < api.bill <= 0.35
