@@ -143,7 +143,7 @@ class EngineLab:
         for entry in listed_in(reply, "candidates") or ():
             if not (isinstance(entry, dict) and all(isinstance(text, str) for text in entry.values())):
                 continue
-            named = {spellings.get(name, name): text for name, text in entry.items()}
+            named = {spellings.get(name, ""): text for name, text in entry.items()}
             changes = {name: " ".join(text.split()) for name, text in named.items() if name in self._files}
             usable = all(self._files[name].with_description(text) for name, text in changes.items())
             if changes and usable and changes not in found:

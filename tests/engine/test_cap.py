@@ -88,6 +88,7 @@ def test_a_dry_run_is_free_and_knows_what_is_recorded(evalgate, api):
     assert (planned.code, len(api.requests), planned.folder.exists()) == (0, 1, False)
     assert "2 runs: 1 reused, 1 to execute." in planned.stdout
     assert "looks too low" in planned.stdout
+    assert "only a guess for 1 run with no earlier cost" in planned.stdout
     base = first.folder / "aggregate-result.json"
     from_base = evalgate.run("--dry-run", "--cache", "off", "--case", "a", "--base", base)
     assert f"About ${api.bill:.2f}," in from_base.stdout
