@@ -39,9 +39,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun if number == 1 else plural}"
 
 
-def timestamp() -> str:
-    now = datetime.now(timezone.utc)  # noqa: UP017 - the action's own steps may run on Python 3.10
-    return now.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+def timestamp(seconds: float | None = None) -> str:
+    """Of now, or of a time as `time.time` gives it."""
+    zone = timezone.utc  # noqa: UP017 - the action's own steps may run on Python 3.10
+    moment = datetime.now(zone) if seconds is None else datetime.fromtimestamp(seconds, zone)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def listed(names: Sequence[str], most: int = 3) -> str:

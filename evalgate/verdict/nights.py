@@ -1,9 +1,11 @@
 """--cache extend: which runs a night takes afresh, when one of them is a surprise, and when that is a drift."""
 
+from collections.abc import Collection
+from itertools import zip_longest
 from statistics import fmean
 from typing import NamedTuple
 
-from evalgate.results.document import Arm, CaseResult, Drift, ResultDocument, Run
+from evalgate.results.document import Arm, CaseHistory, CaseResult, Drift, ResultDocument, Run
 from evalgate.results.scores import case_runs, is_scripted, reaches, runs_with_plugin, scores_of, was_scored
 from evalgate.verdict.noise import Scores
 from evalgate.verdict.permutation import is_clear
@@ -27,14 +29,14 @@ class FreshRun(NamedTuple):
 class Night:
     """Make it once the document holds the planned runs. Then call `next_runs` before each round of confirmation."""
 
-    def __init__(self, document: ResultDocument) -> None:
+    def __init__(self, document: ResultDocument, retired: Collection[str] = ()) -> None:
+        """`retired` are the samples in the cases' histories that a drift has outdated."""
         # By their dirs.
         self.surprised: set[str] = set()
         self.drifted: set[str] = set()
         self._document = document
         self._recent = {
-            case.dir: [*(case.history.scores if case.history else ()), *scores_of(_older(case.arms.with_))]
-            for case in document.cases
+            case.dir: [*_past(case, retired), *scores_of(_older(case.arms.with_))] for case in document.cases
         }
 
     def first_runs(self) -> list[FreshRun]:
@@ -79,6 +81,11 @@ class Night:
 
 def _is_measured(case: CaseResult) -> bool:
     return all(map(was_scored, case_runs(case))) and not is_scripted(case)
+
+
+def _past(case: CaseResult, retired: Collection[str]) -> list[float]:
+    history = case.history or CaseHistory()
+    return [score for score, sample in zip_longest(history.scores, history.samples) if sample not in retired]
 
 
 def _older(runs: list[Run]) -> list[Run]:

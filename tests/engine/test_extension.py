@@ -28,3 +28,7 @@ def test_nights_add_samples_and_a_drift_retires_the_older_ones(evalgate, api):
     assert "Drift: fresh runs score 0.00, where recent ones scored 1.00." in " ".join(drifted.stdout.split())
     push = evalgate.run("--cache", "only", "--threshold", "0.8")
     assert (push.code, [(run["source"], run["score"]) for run in push.runs]) == (1, [("reused", 0)] * 2)
+
+    answers[0] = "ok"
+    recovered = night()
+    assert (recovered.code, recovered.cases["one"]["drift"]) == (0, {"before": 0, "after": 1}), recovered
