@@ -21,7 +21,7 @@ from evalgate.engine.follower import LeftRoute, Route
 from evalgate.engine.judge import RunJudge
 from evalgate.engine.project_workspace import fill_workspace, restore_settings
 from evalgate.engine.recorder import Recorder
-from evalgate.engine.run_use import requests_alone
+from evalgate.engine.run_use import cost_alone, requests_alone
 from evalgate.engine.scaffold import Scaffolded, Scaffolds, keep_commit_time
 from evalgate.engine.scheduler import Place
 from evalgate.engine.services import Services
@@ -247,7 +247,7 @@ class RunAttempt:
 
     def _facts(self, started_at: str, trace: Trace, finished: Finished, faults: list[PluginFault]) -> RunFacts:
         session, mocks = self._session, self._mocks
-        turns = session.turns.played.values()
+        turns, alone, prices = session.turns.played.values(), requests_alone(session.turns), self._services.prices
         ended = ending.explain_ending(self._job.case, session, self._stop, trace, finished)
         return RunFacts(
             started_at=started_at,
@@ -255,7 +255,8 @@ class RunAttempt:
             sample=digest(sorted(turn.reply.hex() for turn in turns))[:16] if turns else None,
             usage=asdict(sum((turn.usage for turn in turns), Usage())),
             agent_cost=sum(turn.cost for turn in turns),
-            requests_alone=requests_alone(session.turns),
+            requests_alone=alone,
+            cost_alone=0 if self._job.case.steps else cost_alone(alone, self._job.variant.model, prices),
             mock_cost=self._judge.live_cost,
             models=sorted({turn.model for turn in turns if turn.model}),
             error=ended.error or (self._player.unplayed if self._player and not mocks.aborted else None),

@@ -41,6 +41,7 @@ class JobRunner:
             with closing((finished := await obtainer.finished_run()).workspace):
                 run = job.run = self._writer.write(job, finished)
                 run.use = use_of(run, finished.facts, job.variant.model, job.case.rules.budget, self._services.prices)
+                run.cost_alone_usd = finished.facts.cost_alone
                 run.used = obtainer.parts_used(run, finished)
                 if run.source in ("live", "continued"):
                     run.paid_because = self._services.secrets.redact(obtainer.cause)

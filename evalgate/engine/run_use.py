@@ -33,14 +33,14 @@ def use_of(
     if not budget:
         return None
     limits_cost = any(key in ("budget_usd", "max_cost_increase") for key, _ in budget)
-    cost = _cost_alone(facts, model, prices) if limits_cost else None
+    cost = cost_alone(facts.requests_alone, model, prices) if limits_cost else None
     return Use(cost_usd=cost, tokens=run.tokens.total, turns=run.turns)
 
 
-def _cost_alone(facts: RunFacts, requested: str | None, prices: Prices) -> float:
+def cost_alone(requests: Sequence[Json], requested: str | None, prices: Prices) -> float:
     """At today's prices. `requested` is the agent's model as the case names it, which is how --price knows it."""
-    served = [request["model"] or requested or "" for request in facts.requests_alone]
+    served = [request["model"] or requested or "" for request in requests]
     return sum(
         prices.cost(Usage(**request["usage"]), (model == served[0] and requested) or model, model)
-        for request, model in zip(facts.requests_alone, served, strict=True)
+        for request, model in zip(requests, served, strict=True)
     )

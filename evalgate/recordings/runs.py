@@ -52,6 +52,8 @@ class RunFacts:
     observed: dict[str, Any] | None = None
     # The model and usage of each request, as if the provider's cache had held only this run's prompts.
     requests_alone: list[dict[str, Any]] = field(default_factory=list)
+    # What those requests cost, at the prices of that day.
+    cost_alone: float | None = None
     # The date on which it ran, and any earlier one that its recorded turns took for today's.
     days: list[str] = field(default_factory=list)
     # Such as "PreToolUse:Bash", for each hook that ran.

@@ -55,8 +55,12 @@ def _details(document: ResultDocument, base: BaseComparison) -> Iterator[str]:
         yield f"Routing {routed.status}."
     yield from _doubts(document, base)
     if (before := base.summary_before) and (after := base.summary_after):
+        # The bill depends on which side warmed the provider's cache, but older results have nothing else.
+        costs = before.cost_usd, after.cost_usd
+        if before.cost_alone_usd and after.cost_alone_usd:
+            costs = before.cost_alone_usd, after.cost_alone_usd
         uses = {
-            "cost": (before.cost_usd, after.cost_usd),
+            "cost": costs,
             "tokens": (before.tokens.total, after.tokens.total),
             "turns": (before.turns, after.turns),
         }

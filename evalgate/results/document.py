@@ -185,6 +185,8 @@ class Run(Part):
     # What the agent's turns, and the judges and agent mocks, cost when they were live.
     live_agent_cost_usd: float = 0
     live_judge_cost_usd: float = 0
+    # What the agent's turns would have cost had the provider's cache held only the run's own prompts.
+    cost_alone_usd: float | None = None
     # The agent's, recorded turns included.
     tokens: Tokens = Field(default_factory=Tokens)
     # Only in a case with a budget.
@@ -248,6 +250,8 @@ class ArmSummary(Part):
     cost_usd: float
     turns: float
     seconds: float
+    # Unlike `cost_usd`, it does not depend on which run warmed the provider's cache. Absent unless every run has it.
+    cost_alone_usd: float | None = None
 
 
 class CaseAggregates(Part):

@@ -66,7 +66,8 @@ def live_cost(run: Run) -> float:
 def arm_summary(runs: Sequence[Run]) -> ArmSummary | None:
     if not runs or any(run.status != "graded" for run in runs):
         return None
-    return _mean_use([(run.tokens, run.live_agent_cost_usd, run.turns, run.duration_seconds) for run in runs])
+    uses = [(run.tokens, run.live_agent_cost_usd, run.turns, run.duration_seconds) for run in runs]
+    return _mean_use(uses, [run.cost_alone_usd for run in runs])
 
 
 def uses_of(runs: Sequence[Run]) -> list[Use] | None:
@@ -76,14 +77,16 @@ def uses_of(runs: Sequence[Run]) -> list[Use] | None:
 
 
 def mean_summary(arms: Sequence[ArmSummary]) -> ArmSummary | None:
-    return _mean_use([(arm.tokens, arm.cost_usd, arm.turns, arm.seconds) for arm in arms]) if arms else None
+    uses = [(arm.tokens, arm.cost_usd, arm.turns, arm.seconds) for arm in arms]
+    return _mean_use(uses, [arm.cost_alone_usd for arm in arms]) if arms else None
 
 
-def _mean_use(uses: Sequence[tuple[Tokens, float, float, float]]) -> ArmSummary:
+def _mean_use(uses: Sequence[tuple[Tokens, float, float, float]], costs_alone: Sequence[float | None]) -> ArmSummary:
     tokens, costs, turns, seconds = zip(*uses, strict=True)
     counts = {kind: round(statistics.fmean([getattr(each, kind) for each in tokens])) for kind in Tokens.model_fields}
     cost, turn, second = map(statistics.fmean, (costs, turns, seconds))
-    return ArmSummary(tokens=Tokens(**counts), cost_usd=cost, turns=turn, seconds=second)
+    alone = None if None in costs_alone else statistics.fmean(each or 0 for each in costs_alone)
+    return ArmSummary(tokens=Tokens(**counts), cost_usd=cost, turns=turn, seconds=second, cost_alone_usd=alone)
 
 
 def is_unchanged(case: CaseResult, base: CaseBase | None) -> bool:

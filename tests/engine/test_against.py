@@ -61,7 +61,7 @@ def test_a_worse_skill_is_found_and_runs_that_never_read_it_are_shared(repositor
     assert (result.code, result.document["base"]["answer"]) == (1, "worse"), result
     assert (tidy["verdict"]["change"]["status"], tidy["verdict"]["change"]["shared"]) == ("regressed", 0)
     assert (other["verdict"]["change"]["shared"], [run["costUsd"] for run in other["againstRuns"]]) == (1, [0])
-    assert "Worse than `main`. `tidy` regressed. Per run: cost " in result.stdout
+    assert "Worse than `main`. `tidy` regressed. Per run: cost ±0%, tokens ±0%" in result.stdout
     assert f"sandbox process · working tree against commit {result.document['commit'][:7]}\n" in result.stdout
     assert git(repository.plugin, "status", "--porcelain") == before
     assert not repository.cache.exists()
