@@ -106,9 +106,10 @@ def present(document: ResultDocument, folder: Path | None, settings: OutputSetti
 
 
 def _print_result(document: ResultDocument, settings: OutputSettings, progress: Progress) -> None:
+    says_nothing_new = progress.problems_shown and load_errors(document) and not (document.cases or document.routing)
     if settings.json == STDOUT:
         write_or_warn(lambda: sys.stdout.buffer.writelines(document_chunks(document)), progress.warn)
-    elif settings.json is None and (document.cases or document.routing or not load_errors(document)):
+    elif settings.json is None and not says_nothing_new:
         # One terminal or log needs each warning once. A table that is saved by itself keeps them all.
         shown = progress.problems_shown if _stdout_is_stderr() else []
         write_or_warn(lambda: print(render(without_warnings(document, shown), "table"), end=""), progress.warn)

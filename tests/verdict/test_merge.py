@@ -139,3 +139,11 @@ def test_a_report_that_cannot_be_written_changes_nothing_else(files, capsys):
     assert main(["merge", "1.json", "2.json", "--junit", "1.json/junit.xml", "--report", "report.html"]) == 0
     assert "Cannot write 1.json/junit.xml" in capsys.readouterr().err
     assert (files / "report.html").exists()
+
+
+def test_merging_shards_of_a_suite_that_did_not_load_says_why(tmp_path, capsys):
+    broken = [ProblemInfo(severity="error", message="A key is missing.")]
+    for index in (1, 2):
+        write_document(concluded(problems=broken, shard=Shard(index=index, total=2)), tmp_path / f"{index}.json")
+    assert main(["merge", str(tmp_path / "1.json"), str(tmp_path / "2.json")]) == 1
+    assert "A key is missing." in capsys.readouterr().out
