@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from evalgate.config import Settings
+from evalgate.drivers.until_chosen import UntilChosen
 from evalgate.engine.routing import RoutingRuns
 from evalgate.plan.variants import Variant
 from evalgate.results.document import ResultDocument, Run
@@ -181,10 +182,14 @@ def test_a_new_skills_own_queries_do_not_hide_what_it_takes_from_a_neighbour(eva
     assert "Worse than" in result.stdout
 
 
-def test_a_skill_that_the_model_is_not_told_of_gets_a_warning(evalgate, api):
-    evalgate.write(routing({"Tidy up.": "tidy"}))
-    evalgate.write({"skills/sql/SKILL.md": '---\ndescription: For SQL.\npaths: "*.sql"\n---\nQuery.'})
-    api.script = steps(use("tidy"))
-    result = evalgate.run()
-    assert "demo:sql" not in offered_skills(api.requests[0])
-    assert "listing for the model leaves out `demo:sql`." in result.stdout
+def test_a_skill_that_the_model_is_not_told_of_gets_a_warning(tmp_path):
+    manual = {"skills/manual/SKILL.md": "---\ndescription: By hand.\ndisable-model-invocation: true\n---\n"}
+    write_files(tmp_path / "demo", skill("tidy", "Tidy.") | skill("sing", "Sing.") | manual | routing({"Go.": "tidy"}))
+    suite = load_suite(Settings(target=str(tmp_path / "demo")))
+    runs = RoutingRuns({query: Variant.as_it_is(query.case) for query in suite.queries}, suite.root)
+    listing = "The following skills are available for use:\n\n- demo:tidy: Use for tidy.\n"
+    observed = UntilChosen().observe([{"role": "user", "content": listing}])
+    runs.add([SimpleNamespace(**request._asdict(), run=Run(), observed=observed) for request in runs.requests()])
+    (problem,) = runs.listing_problems(suite.routed_skills)
+    assert problem.message == "Claude Code's listing for the model leaves out `demo:sing`."
+    assert problem.file == suite.root / "skills/sing/SKILL.md"
