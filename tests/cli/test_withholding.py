@@ -82,6 +82,6 @@ def test_each_field_of_a_run_that_holds_text_has_been_considered():
         "served_models",
     }
     withheld |= {"changes", "changes_omitted", "diff_path", "unanswered"}
-    harmless |= {"limit_hit", "skills_fired", "score", "paid_because", "use", "used"}
+    harmless |= {"limit_hit", "skills_fired", "score", "paid_because", "use", "used", "cost_alone_usd"}
     numbers = {name for name, field in Run.model_fields.items() if field.annotation in (int, float, bool)}
     assert Run.model_fields.keys() - numbers == withheld | harmless
