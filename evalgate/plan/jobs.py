@@ -173,7 +173,8 @@ class Planner:
         project = project_among(plugins)
         set_up = self._files.plugin(project) if project else None
         values |= {"the project's set-up": set_up.digest} if set_up else {}
-        inputs = plan.inputs | {name: digest(value)[:16] for name, value in values.items()}
+        # The first that differs is given as the cause, and another sandbox brings other grants with it.
+        inputs = {name: digest(value)[:16] for name, value in values.items()} | plan.inputs
         sample = self._samples.name_of(case), variant.made_from or variant.name, repeat
         replay_scope = digest(self._origin, *sample)
         outside = grants.reach_outside or ("WebFetch" in grants.tools and not sandbox.contained)

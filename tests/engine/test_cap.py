@@ -93,6 +93,8 @@ def test_a_dry_run_is_free_and_knows_what_is_recorded(evalgate, api):
     from_base = evalgate.run("--dry-run", "--cache", "off", "--case", "a", "--base", base)
     assert f"About ${api.bill:.2f}," in from_base.stdout
     assert "only a guess" not in from_base.stdout
+    elsewhere = evalgate.run("--dry-run", "--case", "a", "--model", "haiku", "--allow-tools", "Write")
+    assert "1 run: the model changed." in elsewhere.stdout
 
 
 def test_a_dry_run_has_one_line_for_a_table(evalgate):
