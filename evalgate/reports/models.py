@@ -1,6 +1,7 @@
 """Shows a result of several models as one suite, and as a table of cases by models."""
 
 import math
+from collections import Counter
 from typing import Any, NamedTuple
 
 from pydantic import Field
@@ -47,13 +48,25 @@ def as_one_suite(document: ResultDocument) -> ResultDocument:
     return AllModels.model_construct(None, **(vars(document) | changed))
 
 
+def with_distinct_names(document: ResultDocument) -> ResultDocument:
+    """Cases that share a name, as in a marketplace, get their folders after it. Call it after `as_one_suite`."""
+    uses = Counter(case.name for case in document.cases)
+    cases = [
+        case.model_copy(update={"name": f"{case.name} ({case.dir})"}) if uses[case.name] > 1 else case
+        for case in document.cases
+    ]
+    results = {"results": list(map(with_distinct_names, by_model(document)))} if by_model(document) else {}
+    return document.model_copy(update={"cases": cases, **results})
+
+
 def by_model(document: ResultDocument) -> list[ResultDocument]:
     """Empty for a result of one model."""
     return document.results if isinstance(document, AllModels) else []
 
 
 def own_name(document: ResultDocument, case: CaseResult) -> str:
-    return case.name.removesuffix(_label(case)) if by_model(document) else case.name
+    name = case.name.removesuffix(f" ({case.dir})")
+    return name.removesuffix(_label(case)) if by_model(document) else name
 
 
 def names(document: ResultDocument) -> list[str]:

@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 
 from evalgate.errors import UserError
 from evalgate.reports.links import Links
-from evalgate.reports.models import as_one_suite
+from evalgate.reports.models import as_one_suite, with_distinct_names
 from evalgate.results.document import ResultDocument
 
 
@@ -17,12 +17,14 @@ class Format:
     function: str
     # The file name endings for which `evalgate report --output` chooses this format.
     suffixes: tuple[str, ...] = ()
+    # It shows nothing else by which to tell two cases of one name apart.
+    needs_distinct_names: bool = False
 
 
 FORMATS = {
-    "table": Format("table:render_table"),
-    "comment": Format("markdown:render_comment"),
-    "summary": Format("markdown:render_summary", suffixes=(".md",)),
+    "table": Format("table:render_table", needs_distinct_names=True),
+    "comment": Format("markdown:render_comment", needs_distinct_names=True),
+    "summary": Format("markdown:render_summary", suffixes=(".md",), needs_distinct_names=True),
     "html": Format("page:render_page", suffixes=(".html", ".htm")),
     "junit": Format("junit:render_junit", suffixes=(".xml",)),
     "annotations": Format("annotations:render_annotations"),
@@ -33,5 +35,7 @@ def render(document: ResultDocument, format: str, links: Links | None = None) ->
     """The report, which ends with a newline unless it is empty."""
     if format not in FORMATS:
         raise UserError(f"There is no report format {format!r}. Give one of {', '.join(FORMATS)}.")
-    report: str = resolve_name(f"evalgate.reports.{FORMATS[format].function}")(as_one_suite(document), links or Links())
+    shown = as_one_suite(document)
+    shown = with_distinct_names(shown) if FORMATS[format].needs_distinct_names else shown
+    report: str = resolve_name(f"evalgate.reports.{FORMATS[format].function}")(shown, links or Links())
     return report

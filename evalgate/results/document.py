@@ -410,9 +410,9 @@ class CaseResult(Part):
     budget: dict[str, float] | None = None
     # A hook that cannot start is reported, but does not fail the case.
     allow_hook_failures: bool = False
-    # The plugin has a skill, command or agent that the model could choose.
     # A digest of its `user` and its scripted steps, if it has any.
     script_digest: str | None = None
+    # The plugin has a skill, command or agent that the model could choose.
     has_skills: bool = False
     # "project" if a project's set-up is under test, and not a plugin.
     subject: Literal["project"] | None = None

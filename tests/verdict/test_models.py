@@ -2,6 +2,7 @@ import pytest
 
 from evalgate.reports.registry import FORMATS, render
 from evalgate.results.document import Shard
+from evalgate.results.scores import model_results
 from evalgate.results.storage import read_document, write_document
 from evalgate.verdict.conclusion import conclude
 from evalgate.verdict.merge import merge
@@ -64,3 +65,15 @@ def test_a_filter_is_counted_in_cases_and_the_headline_across_models():
     table = render(on_models({"opus": 1, "haiku": 1}, cases_found=4, case_filters=["a"]), "table")
     assert "Passed: 2 of 2 cases across 2 models\n" in table
     assert "1 of 4 cases ran" in table
+
+
+@pytest.mark.parametrize("scores", [{"opus": 0}, {"opus": 0, "haiku": 0}])
+def test_cases_of_one_name_are_shown_with_their_folders_and_run_again_by_that_name(scores):
+    result = on_models(scores)
+    for each in model_results(result):
+        each.cases.append(each.cases[0].model_copy(update={"dir": "other/evals/a"}))
+    conclude(result, None)
+    table, comment = render(result, "table"), render(result, "comment")
+    assert all(f" ({folder})" in report for folder in ("evals/a", "other/evals/a") for report in (table, comment))
+    assert comment.count("evalgate run --case a --model ") == 2 * len(scores)
+    assert "failed the gate" not in table
