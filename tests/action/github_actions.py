@@ -76,7 +76,7 @@ def _add(folder, source, **facts):
 
 def _place(given):
     # act gives each job a RUNNER_TEMP of its own, where GitHub's runners all have the same.
-    return given["path"].removeprefix(os.environ["RUNNER_TEMP"])
+    return str(given["path"]).removeprefix(os.environ["RUNNER_TEMP"])
 
 
 # Each action's function, and the inputs of the real action that it takes.
