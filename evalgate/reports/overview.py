@@ -93,7 +93,8 @@ def _tally(document: ResultDocument) -> list[str]:
     """Such as "2 of 7 cases failed" and "1 incomplete"."""
     statuses: Counter[str] = Counter(case.verdict.status for case in document.cases)
     present = [status for status in ("failed", "incomplete", "passed", "skipped") if statuses[status]]
-    routed = [report.tally for report in routing_reports(document)]
+    has_passed = document.verdict.status == "passed"
+    routed = [report.tally_of("passed") if has_passed else report.tally for report in routing_reports(document)]
     parts = [] if routed else ["no case ran"]
     if present:
         first, *others = present

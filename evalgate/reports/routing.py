@@ -50,9 +50,12 @@ class RoutingReport:
     @property
     def tally(self) -> str:
         """For the headline, such as "2 of 40 routing queries missed"."""
-        statuses = Counter[str](query.status for query in self.routing.queries)
-        status = next((status for status in ("missed", "incomplete") if statuses[status]), "passed")
-        return f"{statuses[status]:,} of {count(statuses.total(), 'routing query')} {status}{self.on_model}"
+        statuses = {query.status for query in self.routing.queries}
+        return self.tally_of(next((status for status in ("missed", "incomplete") if status in statuses), "passed"))
+
+    def tally_of(self, status: str) -> str:
+        statuses = [query.status for query in self.routing.queries]
+        return f"{statuses.count(status):,} of {count(len(statuses), 'routing query')} {status}{self.on_model}"
 
     @property
     def change(self) -> str:

@@ -72,6 +72,15 @@ def test_the_gates_decide_the_exit_code(options, code):
     assert concluded([*several(3, "p:a", "p:a"), query("lost", "p:a", None, None)], **options).verdict.exit_code == code
 
 
+@pytest.mark.parametrize(
+    ("bar", "headline"), [(0.75, "Passed: 3 of 4 routing queries\n"), (1, "Failed: 1 of 4 routing queries missed\n")]
+)
+def test_the_headline_counts_what_agrees_with_the_verdict(bar, headline):
+    assert headline in render(
+        concluded([*several(3, "p:a", "p:a"), query("lost", "p:a", None, None)], bar=bar), "table"
+    )
+
+
 def test_an_unscored_run_is_no_miss():
     broken = QueryResult(
         prompt="x", dir="x", skill="p:a", runs=[Run(status="unscored", unscored_reason="provider_error")]
