@@ -54,7 +54,7 @@ class RoutingReport:
         return self.tally_of(next((status for status in ("missed", "incomplete") if status in statuses), "passed"))
 
     def tally_of(self, status: str) -> str:
-        statuses = [query.status for query in self.routing.queries]
+        statuses: list[str] = [query.status for query in self.routing.queries]
         return f"{statuses.count(status):,} of {count(len(statuses), 'routing query')} {status}{self.on_model}"
 
     @property
