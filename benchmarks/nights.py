@@ -28,6 +28,8 @@ class Project:
     # By case and repeat.
     recorded: dict[tuple[int, int], Run] = field(default_factory=dict)
     history: list[CaseRecord] = field(default_factory=list)
+    # The samples that a drift has outdated.
+    retired: frozenset[str] = frozenset()
     live_runs: int = 0
     clock: "count[int]" = field(default_factory=count)
 
@@ -35,7 +37,7 @@ class Project:
         cases = [CaseResult(name=str(number), dir=str(number), threshold=0.8) for number in range(_CASES)]
         document = ResultDocument(suite=SuiteInfo(max_runs=DEFAULT_MAX_RUNS), cases=cases, started_at=self._now())
         self._run(document, [(number, repeat, False) for number in range(_CASES) for repeat in range(_PLANNED)])
-        night = Night(document)
+        night = Night(document, self.retired)
         self._run(document, [(int(case), repeat, True) for case, _, repeat in night.first_runs()])
         while True:
             while fresh := night.next_runs():
@@ -48,6 +50,8 @@ class Project:
         retired = (slot for slot, run in self.recorded.items() if run.started_at < document.started_at)
         for slot in [slot for slot in retired if str(slot[0]) in night.drifted]:
             del self.recorded[slot]
+        drifted = (record for record in self.history if record.dir in night.drifted)
+        self.retired |= {sample for record in drifted for batch in record.with_plugin for sample in batch.scores}
         self.history = joined([*self.history, *records_of(document)])
         conclude(document, None)
         return document
@@ -72,7 +76,7 @@ class Project:
         return f"{next(self.clock):09}"
 
     def with_rates(self, rates: Sequence[float]) -> "Project":
-        return Project(self.random, rates, dict(self.recorded), list(self.history), 0, self.clock)
+        return Project(self.random, rates, dict(self.recorded), list(self.history), self.retired, 0, self.clock)
 
 
 @dataclass(frozen=True)
