@@ -3,10 +3,7 @@
 from evalgate.agent.live_trace import LiveTrace
 from evalgate.drivers.base import Driver
 from evalgate.formats.messages import Json
-from evalgate.formats.trace import Trace, blocks_of
-
-# If the trace lags for longer than this, the run only takes a turn more than it needs.
-_LONGEST_LAG_SECONDS = 2
+from evalgate.formats.trace import Trace
 
 
 class DriverWatch:
@@ -27,10 +24,6 @@ class DriverWatch:
         if not self._driver.stops_early:
             return False
         if is_main_agent:
-            await self._catch_up(messages)
+            # If the trace lags for too long, the run only takes a turn more than it needs.
+            await self._output.catch_up(messages)
         return await self._driver.is_decided(Trace(self._output.text))
-
-    async def _catch_up(self, messages: list[Json]) -> None:
-        latest = next(message for message in reversed(messages) if message["role"] == "user")
-        calls = (block.get("tool_use_id") for block in blocks_of({"message": latest}))
-        await self._output.shows_results([call for call in calls if call], _LONGEST_LAG_SECONDS)

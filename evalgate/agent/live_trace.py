@@ -1,18 +1,23 @@
 """Follows Claude Code's output while it runs."""
 
 import asyncio
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 import orjson
 
 from evalgate.digests import digest
+from evalgate.formats.messages import Json
 from evalgate.formats.trace import Event, blocks_of, parse_event
 
 LARGEST_TRACE = 64 << 20
 # Claude Code prints the others only because evalgate asks for them. Graders see what `claude plugin eval` shows them.
 _HOOKS_IN_THE_TRACE = ("SessionStart", "Setup")
 _POLL_SECONDS = 0.01
+_LONGEST_LAG_SECONDS = 2
+_ENDED_TASK = re.compile(r"<task-id>(\w+)</task-id>(?:(?!</task-notification>).)*<status>")
 _TAIL_BYTES = 32_000
 
 
@@ -84,14 +89,21 @@ class LiveTrace:
         self._awaiting_answer, self._has_answered = asyncio.Future(), False
         return self._awaiting_answer
 
+    async def catch_up(self, messages: list[Json]) -> bool:
+        """Waits for what the main agent's request tells the model, since a request can overtake the output before it.
+
+        Returns False if the output lags for too long.
+        """
+        news = list(takewhile(lambda message: message["role"] != "assistant", reversed(messages)))
+        blocks = (block for message in news for block in blocks_of({"message": message}))
+        calls = [call for block in blocks if (call := block.get("tool_use_id"))]
+        ended = set(_ENDED_TASK.findall(orjson.dumps(news).decode()))
+        return await self.shows_results(calls, _LONGEST_LAG_SECONDS) and await _comes_true(
+            lambda: ended.isdisjoint(task.get("task_id") for task in self._background_tasks), _LONGEST_LAG_SECONDS
+        )
+
     async def shows_results(self, calls: Sequence[str], seconds: float) -> bool:
-        """Waits for the results of these calls, since a request can overtake the output that came before it."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while not all(map(self._shows_result, calls)):
-                    await asyncio.sleep(_POLL_SECONDS)
-                return True
-        return False
+        return await _comes_true(lambda: all(map(self._shows_result, calls)), seconds)
 
     def add(self, event: Event) -> None:
         self._kept += orjson.dumps(event) + b"\n"
@@ -162,3 +174,12 @@ class LiveTrace:
             self.hooks_left_out.append(event | {"line": self._kept.count(b"\n")})
         is_hook_event = kind in ("hook_started", "hook_progress", "hook_response")
         return not is_hook_event or event.get("hook_event") in _HOOKS_IN_THE_TRACE
+
+
+async def _comes_true(condition: Callable[[], bool], seconds: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while not condition():
+                await asyncio.sleep(_POLL_SECONDS)
+            return True
+    return False

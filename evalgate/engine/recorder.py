@@ -59,6 +59,9 @@ class Recorder:
         self._calls: list[str] = []
         self._looking: asyncio.Task[None] | None = None
         self._hooks_seen = 0
+        self._lags = False
+        # The main agent's latest messages. Once they are rewritten, they name the recorded run's background tasks.
+        self._as_sent: list[Json] = []
         self._was_calm = self._knows_files = True
 
     async def watch_plugins(self) -> None:
@@ -90,6 +93,8 @@ class Recorder:
             await cancel_and_wait(self._looking)
 
     def rewrite(self, call: Call) -> Conversation:
+        if call.is_main_agents_turn:
+            self._as_sent = call.conversation.body["messages"]
         return self.follower.rewrite(call) if self.follower else call.conversation
 
     async def before_turn(self, call: Call) -> None:
@@ -100,11 +105,12 @@ class Recorder:
             await self._looking
         self._asked += 1
         if self.follower and not self.follower.has_arrived:
+            await self._catch_up()
             await self._look_on_route(self.follower)
             self.follower.release_subagents()
         else:
             # While the model answers, so that it takes no time.
-            self._looking = asyncio.create_task(self._look())
+            self._looking = asyncio.create_task(self._catch_up_and_look())
 
     async def after_turn(self, call: Call, turn: Turn) -> None:
         if self.follower:
@@ -125,7 +131,7 @@ class Recorder:
         """Takes the last checkpoint, and returns the run's trace."""
         if self._looking:
             await self._looking
-        follower = self.follower
+        follower, self._lags = self.follower, False
         # What the last turn loaded or called is in no request.
         self._note_prompts(trace)
         for call in Trace(trace).tool_calls[len(self._calls) :]:
@@ -145,6 +151,14 @@ class Recorder:
     def scripts(self) -> list[str]:
         """The text of each of the plugins' scripts and settings that the run opened."""
         return [text for tracker in self._trackers for text in tracker.scripts.values()]
+
+    async def _catch_up(self) -> None:
+        """Only the trace tells of hooks and background tasks. A first request's results are from a history file."""
+        self._lags = self._asked > 1 and not await self._output.catch_up(self._as_sent)
+
+    async def _catch_up_and_look(self) -> None:
+        await self._catch_up()
+        await self._look()
 
     async def _look_on_route(self, follower: Follower) -> None:
         index, route = len(self.checkpoints), follower.route
@@ -199,7 +213,7 @@ class Recorder:
             if self._was_calm or not tries_left:
                 break
             await asyncio.sleep(_CALM_SECONDS)
-        return self._was_calm and not (self._output.has_background_tasks or self._output.has_planned)
+        return self._was_calm and not (self._lags or self._output.has_background_tasks or self._output.has_planned)
 
     def _close_checkpoint(self, replied_at: float) -> None:
         self.checkpoints.append(replace(self._next, replied_at=replied_at))

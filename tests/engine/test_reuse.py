@@ -110,7 +110,8 @@ def test_subagents_are_replayed_too(evalgate, api, docker_engine, in_background)
 
     def script(request):
         if request.prompt == "Look.":
-            return steps(NOISE, last="Found it.")(request)
+            # A model takes time. An answer at once would race with the main agent's next request.
+            return Reply("Found it.", delay=1) if request.turn else NOISE
         if not request.turn:
             return Reply(Thinking("Delegate."), delegate)
         return (
