@@ -106,6 +106,7 @@ class RunAttempt:
                     raise LeftRoute(follower.answered) from None
                 raise
             finally:
+                self._session.detach()
                 if self.recorder:
                     await self.recorder.close()
                 # Also if it was cut short, so that the next run can go on from the turns that it paid for.

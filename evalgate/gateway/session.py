@@ -166,6 +166,10 @@ class Session:
     failing_seconds: dict[Caller, float] = field(default_factory=dict)
     _streams: set[asyncio.Future[None]] = field(default_factory=set)
 
+    def detach(self) -> None:
+        """Lets go of the attempt and its trace. Closed connections hold a session until the next garbage collection."""
+        self.mcp = self.processors = self.listener = self.is_decided = self.amend = self.script = None
+
     @contextmanager
     def streaming(self) -> Iterator[None]:
         """Around each request that is being paid for. None starts once the attempt has failed."""

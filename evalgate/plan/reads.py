@@ -30,7 +30,10 @@ _SOUGHT_AT_START = re.compile(
 # Text that Claude Code passes on as it is: no variable, command, mention or comment.
 _LITERAL = re.compile(r"[^\r\n$`@!<>{}\\]+")
 _REPLACED = re.compile(r"<!--.*?-->|```!.*?```|!`[^`]*`|\$\S*", re.DOTALL)
-_INVOKED = re.compile(r'"(?:skill|subagent_type)": ?"/?([^"]+)"|<command-name>/?([^<]+)<')
+# Apart, each starts with fixed text, which is found many times faster in a long trace.
+_INVOKED = tuple(
+    map(re.compile, (r'"skill": ?"/?([^"]+)"', r'"subagent_type": ?"/?([^"]+)"', r"<command-name>/?([^<]+)<"))
+)
 
 
 def words_in(text: str) -> set[str]:
@@ -88,7 +91,7 @@ class PluginFiles:
 
     def prompts_in(self, text: str) -> set[str]:
         """The prompts whose bodies this JSON of a message or a trace holds, or that it asks for."""
-        found = self._files_named("".join(groups) for groups in _INVOKED.findall(text))
+        found = self._files_named(name for pattern in _INVOKED for name in pattern.findall(text))
         found |= {name for name, sign in self._signs.items() if sign in text}
         while more := {other for name in found for other in self._brings[name]} - found:
             found |= more
