@@ -16,6 +16,7 @@ import pytest
 import evalgate as package
 from evalgate import api as api_module
 from evalgate.config import OPTIONS
+from evalgate.recordings.checkpoints import Course
 from evalgate.scripted import Reply
 from tests.docs.pages import files_of
 from tests.support import API_KEY, case, has_plugin, write_files
@@ -45,6 +46,17 @@ def test_a_run_is_silent_logs_and_leaves_the_process_as_it_was(evalgate, api, op
     assert "one with-1: 1.0" in caplog.text and API_KEY not in caplog.text
     (report,) = evalgate.plugin.glob("evals/results/*/report.html")
     assert 'href="traces/' in report.read_text()
+
+
+def test_a_finished_runs_trace_is_freed_without_the_garbage_collector(evalgate, api, options):
+    evalgate.write(case())
+    gc.collect()
+    gc.disable()
+    try:
+        assert package.run(evalgate.plugin, **options).verdict.exit_code == 0
+        assert sum(type(found) is Course for found in gc.get_objects()) == 0
+    finally:
+        gc.enable()
 
 
 def test_several_run_at_once_in_threads_and_in_one_loop(evalgate, api, options):
