@@ -47,7 +47,7 @@ def test_older_runs_go_only_once_a_drift_is_confirmed(further, replaced):
 
 
 def test_simulated_nights_catch_a_fall_and_are_cheap_without_one():
-    found = simulate(earlier_nights=7, trials=60, seed=1)
+    found = simulate(earlier_nights=7, trials=200, seed=1)
     assert found.all_fall >= 0.85 and found.one_falls >= 0.8
     assert found.red_without_cause <= 0.05 and found.runs < 1.6
 
