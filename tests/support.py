@@ -141,3 +141,8 @@ class Evalgate:
         places |= {path: path.read_bytes() for path in result.folder.rglob("*") if path.is_file()}
         places |= {path: zstandard.decompress(path.read_bytes()) for path in self.cache.glob("*/*")}
         return [place for place, content in places.items() if secret.encode() in content]
+
+
+def lines(*events):
+    """The events as Claude Code prints them."""
+    return "".join(json.dumps(event, separators=(",", ":")) + "\n" for event in events)

@@ -4,18 +4,17 @@ import asyncio
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import takewhile
 
 import orjson
 
 from evalgate.digests import digest
-from evalgate.formats.messages import Json
+from evalgate.formats.messages import Json, since_last_reply
 from evalgate.formats.trace import Event, blocks_of, parse_event
+from evalgate.tasks import Changes
 
 LARGEST_TRACE = 64 << 20
 # Claude Code prints the others only because evalgate asks for them. Graders see what `claude plugin eval` shows them.
 _HOOKS_IN_THE_TRACE = ("SessionStart", "Setup")
-_POLL_SECONDS = 0.01
 _LONGEST_LAG_SECONDS = 2
 _ENDED_TASK = re.compile(r"<task-id>(\w+)</task-id>(?:(?!</task-notification>).)*<status>")
 _TAIL_BYTES = 32_000
@@ -50,6 +49,7 @@ class LiveTrace:
         self._unfinished = bytearray()
         self._has_answered = False
         self._background_tasks: list[Event] = []
+        self._changes = Changes()
 
     @property
     def has_background_tasks(self) -> bool:
@@ -76,6 +76,7 @@ class LiveTrace:
             for line in lines:
                 if self._note(line):
                     self._kept += line + b"\n"
+            self._changes.announce()
 
     @property
     def text(self) -> str:
@@ -94,16 +95,16 @@ class LiveTrace:
 
         Returns False if the output lags for too long.
         """
-        news = list(takewhile(lambda message: message["role"] != "assistant", reversed(messages)))
+        news = since_last_reply(messages)
         blocks = (block for message in news for block in blocks_of({"message": message}))
         calls = [call for block in blocks if (call := block.get("tool_use_id"))]
         ended = set(_ENDED_TASK.findall(orjson.dumps(news).decode()))
-        return await self.shows_results(calls, _LONGEST_LAG_SECONDS) and await _comes_true(
+        return await self.shows_results(calls, _LONGEST_LAG_SECONDS) and await self._comes_true(
             lambda: ended.isdisjoint(task.get("task_id") for task in self._background_tasks), _LONGEST_LAG_SECONDS
         )
 
     async def shows_results(self, calls: Sequence[str], seconds: float) -> bool:
-        return await _comes_true(lambda: all(map(self._shows_result, calls)), seconds)
+        return await self._comes_true(lambda: all(map(self._shows_result, calls)), seconds)
 
     def add(self, event: Event) -> None:
         self._kept += orjson.dumps(event) + b"\n"
@@ -127,6 +128,13 @@ class LiveTrace:
         self._kept.clear()
         self._unfinished.clear()
         return text
+
+    async def _comes_true(self, condition: Callable[[], bool], seconds: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._changes.until(condition)
+                return True
+        return False
 
     def _shows_result(self, call: str) -> bool:
         """Other events name the call too, and come before its result."""
@@ -174,12 +182,3 @@ class LiveTrace:
             self.hooks_left_out.append(event | {"line": self._kept.count(b"\n")})
         is_hook_event = kind in ("hook_started", "hook_progress", "hook_response")
         return not is_hook_event or event.get("hook_event") in _HOOKS_IN_THE_TRACE
-
-
-async def _comes_true(condition: Callable[[], bool], seconds: float) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            while not condition():
-                await asyncio.sleep(_POLL_SECONDS)
-            return True
-    return False

@@ -15,7 +15,7 @@ from evalgate.agent.live_trace import LiveTrace
 from evalgate.drivers.base import Driver, Response
 from evalgate.errors import RetryRun
 from evalgate.formats.dialogue import PLAN_TOOL, QUESTION_TOOL, UNANSWERED, USER_TURN
-from evalgate.formats.messages import Json
+from evalgate.formats.messages import Json, since_last_reply
 from evalgate.formats.trace import Event, Trace, blocks_of, text_of
 from evalgate.gateway.session import Session
 from evalgate.graders.evidence import Ask
@@ -122,8 +122,7 @@ class UserSide:
 
 
 def _denied_in_latest_turn(messages: list[Json]) -> list[str]:
-    last_reply = max((index for index, message in enumerate(messages) if message["role"] == "assistant"), default=0)
-    results = (block for message in messages[last_reply:] for block in blocks_of({"message": message}))
+    results = (block for message in since_last_reply(messages) for block in blocks_of({"message": message}))
     failed = (block for block in results if block.get("is_error"))
     return [block["tool_use_id"] for block in failed if text_of(block.get("content")).startswith(_DENIALS)]
 

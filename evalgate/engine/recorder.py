@@ -131,7 +131,9 @@ class Recorder:
         """Takes the last checkpoint, and returns the run's trace."""
         if self._looking:
             await self._looking
-        follower, self._lags = self.follower, False
+        # Claude Code has ended, so all of its output has come.
+        self._lags = False
+        follower = self.follower
         # What the last turn loaded or called is in no request.
         self._note_prompts(trace)
         for call in Trace(trace).tool_calls[len(self._calls) :]:

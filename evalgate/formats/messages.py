@@ -119,3 +119,9 @@ class Meter:
         self._fields = dict(message.get("usage") or {})
         for block in message.get("content") or ():
             self._note_search(block)
+
+
+def since_last_reply(messages: list[Json]) -> list[Json]:
+    """The messages of a request that the model has not answered yet."""
+    replies = (index for index, message in enumerate(messages) if message["role"] == "assistant")
+    return messages[max(replies, default=-1) + 1 :]

@@ -1,7 +1,6 @@
 """Whose doing an ending was, decided without Claude Code."""
 
 import asyncio
-import json
 import logging
 from pathlib import PurePosixPath
 from types import SimpleNamespace
@@ -16,6 +15,7 @@ from evalgate.formats.trace import Trace
 from evalgate.gateway.session import Rejection
 from evalgate.providers.faults import Outage
 from evalgate.sandbox.box import Finished, SandboxFailed
+from tests.support import lines
 from tests.virtual_time import run_in_virtual_time
 
 CASE = SimpleNamespace(timeout_seconds=20, max_turns=3)
@@ -24,10 +24,6 @@ OWN_WORDS = {"type": "assistant", "message": {"model": "<synthetic>", "content":
 SUCCESS = {"type": "result", "subtype": "success", "is_error": False}
 API_ERROR = SUCCESS | {"is_error": True, "result": "API Error: 400", "terminal_reason": "api_error"}
 BLOCKED = {"type": "system", "subtype": "informational", "prevent_continuation": True}
-
-
-def lines(*events):
-    return "".join(json.dumps(event, separators=(",", ":")) + "\n" for event in events)
 
 
 def explain(*events, stop=None, code=0, rejection=None, outgrew_context=False):

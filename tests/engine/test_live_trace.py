@@ -1,11 +1,11 @@
 """A request can reach the gateway before the output that Claude Code printed ahead of it."""
 
 import asyncio
-import json
 
 import pytest
 
 from evalgate.agent.live_trace import LiveTrace
+from tests.support import lines
 from tests.virtual_time import run_in_virtual_time
 
 RESULT = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "call", "content": "Started."}]}
@@ -26,12 +26,9 @@ def catch_up(messages, printed, late, lag):
     """Whether the trace caught up, and whether it then shows a background task."""
     output = LiveTrace(lambda: False, lambda _: False)
 
-    def feed(events):
-        output.feed("".join(json.dumps(event, separators=(",", ":")) + "\n" for event in events).encode())
-
     async def wait():
-        feed(printed)
-        asyncio.get_running_loop().call_later(lag, feed, late)
+        output.feed(lines(*printed).encode())
+        asyncio.get_running_loop().call_later(lag, output.feed, lines(*late).encode())
         return await output.catch_up(messages), output.has_background_tasks
 
     return run_in_virtual_time(wait())
